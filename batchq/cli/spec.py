@@ -1,0 +1,134 @@
+"""An experiment as plain tables, from a TOML file and from flags, and the components that it names."""
+
+import tomllib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from batchq.cli.catalogue import bare, find
+from batchq.cli.values import parse
+from batchq.core.errors import BatchqError, unknown
+from batchq.core.fields import Axis, Field
+from batchq.core.learner import Learner
+from batchq.core.world import World
+
+Table = dict[str, Any]
+OPTIONS = (
+    *("seeds", "steps", "episodes", "max_episode_steps", "windows", "record", "keep_q"),
+    *("engine", "dtype", "out", "threads"),
+)
+DEFAULT_LEARNER = "q-learning"
+MAX_FILE_BYTES = 2**25
+
+
+class Spec:
+    """`target` is a TOML file, or the name of a world."""
+
+    def __init__(self, target: str) -> None:
+        is_file = Path(target).suffix.lower() == ".toml"
+        tables = _read(Path(target)) if is_file else {"world": target}
+        tables = _keyed(tables, ["world", "learner", *OPTIONS], f"key in {target}:")
+        if "world" not in tables:
+            raise BatchqError(f'{target} names no world: add a [world] table with, say, name = "track"')
+        self.folder = Path(target).parent if is_file else Path()
+        self.world = _table(tables.pop("world"), "world")
+        learners = tables.pop("learner", DEFAULT_LEARNER)
+        self.learners = [_table(one, "learner") for one in (learners if isinstance(learners, list) else [learners])]
+        self.options = tables
+
+    def choose_learners(self, names: list[str]) -> None:
+        """Other learners, with the settings of the first one so far."""
+        settings = {key: value for key, value in self.learners[0].items() if key != "label"}
+        self.learners = [settings | {"name": name if ":" not in name else str(Path(name).absolute())} for name in names]
+
+    def make_world(self) -> Any:
+        return self._make(self.world, (World,), "world")
+
+    def make_learner(self) -> Any:
+        """One learner, or a {label: learner} dict."""
+        made = {}
+        for table in self.learners:
+            settings = {key: value for key, value in table.items() if key != "label"}
+            learner = self._make(settings, (Learner,), "learner")
+            label = str(table.get("label", type(learner).__name__))
+            if label in made:
+                raise BatchqError(f"there are two learners called {label}: give each [[learner]] its own label")
+            made[label] = learner
+        return learner if len(made) == 1 else made
+
+    def make_options(self) -> Table:
+        options = {
+            name: parse(name, x) if isinstance(x, str) and name != "out" else x for name, x in self.options.items()
+        }
+        return options | {name: str(options[name]).lower() for name in options.keys() & {"engine", "dtype"}}
+
+    def _make(self, table: Table, roles: tuple[type, ...], what: str) -> Any:
+        settings = dict(table)
+        if "name" not in settings:
+            raise BatchqError(f"the {what} needs a name: `batchq list` shows them")
+        cls = find(settings.pop("name"), roles, what, self.folder)
+        for key in settings:
+            if key not in cls.__fields__ and bare(key) in map(bare, OPTIONS):
+                raise BatchqError(f"{key} is no field of the {what}: in a TOML file, put it above the first [table]")
+        settings = _keyed(settings, cls.__fields__, f"{cls.__name__} field")
+        return cls(**{name: self._value(cls.__fields__[name], value) for name, value in settings.items()})
+
+    def _value(self, field: Field, value: Any) -> Any:
+        if isinstance(value, str) and str not in field.kinds:
+            value = parse(field.name, value)
+        if isinstance(value, list) and field.scalar:
+            return [self._value(field, item) for item in value]
+        if isinstance(value, dict) and "axis" in map(bare, value):
+            axis = _keyed(value, ["axis", "values"], f"key in {field.name}:")
+            return Axis(axis["axis"], self._value(field, axis.get("values")))
+        if isinstance(value, str) and field.choices:
+            return value if value in field.choices else value.lower()
+        if isinstance(value, str | dict) and field.components:
+            return self._make(_table(value, field.name), field.components, field.name)
+        return value
+
+
+def assign(table: Table, name: str, value: Any) -> None:
+    """Set a field of a table, or with a dotted name, a field of one of its fields."""
+    head, _, rest = name.partition(".")
+    key = next((key for key in table if bare(key) == bare(head)), head)
+    if rest:
+        table[key] = _table(table.get(key, {}), head)
+        assign(table[key], rest, value)
+    else:
+        table[key] = value
+
+
+def _read(path: Path) -> Table:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise BatchqError(f"{path} is over {MAX_FILE_BYTES // 2**20} MiB, the limit for an experiment")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise BatchqError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise BatchqError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise BatchqError(f"{path} is not valid TOML: {error}") from None
+
+
+def _table(value: Any, what: str) -> Table:
+    """A component's table. A bare name is short for a table with that name."""
+    if not isinstance(value, str | dict):
+        raise BatchqError(f"{what} must be a name, or a table with a name; got {value!r}")
+    if isinstance(value, str):
+        return {"name": value}
+    return {bare(key) if bare(key) in ("name", "label") else key: item for key, item in value.items()}
+
+
+def _keyed(table: Table, known: Collection[str], what: str) -> Table:
+    """`table` with each key spelt as in `known`."""
+    spellings, keyed = {bare(name): name for name in known}, {}
+    for key, value in table.items():
+        name = key if key in known else spellings.get(bare(key))
+        if name is None:
+            raise unknown(what, key, known)
+        if name in keyed:
+            raise BatchqError(f"{name} is given twice")
+        keyed[name] = value
+    return keyed

@@ -1,0 +1,86 @@
+"""`batchq sweep`."""
+
+import time
+import warnings
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from batchq.cli.spec import DEFAULT_LEARNER, OPTIONS, Spec, assign
+from batchq.cli.summary import print_summary
+from batchq.cli.values import assignments
+from batchq.sweeps.sweep import sweep
+
+GRID, RUNS, OUTPUT, MACHINE = "The grid", "The runs", "What is kept", "The machine"
+
+
+def _flag(panel: str, metavar: str, text: str, *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
+
+
+def command(
+    target: Annotated[
+        str,
+        Argument(metavar="WORLD", help="A name from `batchq list`, file.py:Class, or an experiment's .toml file."),
+    ],
+    learner: Annotated[
+        str | None,
+        _flag(GRID, "NAMES", f"Names from `batchq list`, or file.py:Class. Default: {DEFAULT_LEARNER}."),
+    ] = None,
+    alpha: Annotated[str | None, _flag(GRID, "VALUES", "The step size, from 0 to 1. Default: 0.1.")] = None,
+    epsilon: Annotated[str | None, _flag(GRID, "VALUES", "How often to act at random. Default: 0.1.")] = None,
+    gamma: Annotated[str | None, _flag(GRID, "VALUES", "The discount, from 0 to 1. Default: 0.95.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        _flag(GRID, "FIELD=VALUES", "Any field of the learner, as ties=last. Repeatable.", "--set"),
+    ] = None,
+    world: Annotated[
+        list[str] | None, _flag(GRID, "FIELD=VALUES", "A field of the world, as slip=0,0.1. Repeatable.")
+    ] = None,
+    seeds: Annotated[
+        str | None, _flag(RUNS, "N", "Runs in each cell: a count, START:STOP or a list. Default: 100.")
+    ] = None,
+    steps: Annotated[str | None, _flag(RUNS, "N", "The length of each run; with --episodes, a cap on it.")] = None,
+    episodes: Annotated[str | None, _flag(RUNS, "N", "The length of each run, in episodes.")] = None,
+    max_episode_steps: Annotated[str | None, _flag(RUNS, "N", "Cut episodes off at this length.")] = None,
+    out: Annotated[str | None, _flag(OUTPUT, "FILE", "Write the result to this netCDF file.")] = None,
+    overwrite: Annotated[bool, _flag(OUTPUT, "", "Let --out replace a file.", "--overwrite")] = False,
+    windows: Annotated[
+        str | None, _flag(OUTPUT, "N", "Points on each learning curve: a count, or their ends. Default: 100.")
+    ] = None,
+    record: Annotated[str | None, _flag(OUTPUT, "NAMES", "Extras to record: visits.")] = None,
+    keep_q: Annotated[bool | None, _flag(OUTPUT, "", "Keep each run's final table. Default: keep.")] = None,
+    engine: Annotated[str | None, _flag(MACHINE, "NAME", "auto (the default) or scan.")] = None,
+    dtype: Annotated[str | None, _flag(MACHINE, "NAME", "Of the tables: float64 (the default) or float32.")] = None,
+    threads: Annotated[str | None, _flag(MACHINE, "N", "How many cores to use. Default: all.")] = None,
+    progress: Annotated[bool, _flag(MACHINE, "", "Show a progress bar on a terminal.")] = True,
+) -> None:
+    """Run many seeds in every cell of a grid, and print how each cell did.
+
+    Commas make an axis, and axes cross. Flags override what a TOML file says. For example:
+
+        batchq sweep track --alpha 0.05,0.2 --epsilon 0.05,0.1 --steps 50000
+
+        batchq sweep cliff --learner sarsa,q-learning --gamma 1 --episodes 500
+
+        batchq sweep experiments/neal_track.toml --seeds 20 --out quick.nc
+    """
+    flags = dict(locals())
+    spec = Spec(target)
+    spec.options |= {name: flags[name] for name in OPTIONS if flags[name] is not None}
+    if learner is not None:
+        spec.choose_learners([name.strip() for name in learner.split(",")])
+    for name, value in assignments("--world", world):
+        assign(spec.world, name, value)
+    common = [(name, flags[name]) for name in ("alpha", "epsilon", "gamma") if flags[name] is not None]
+    for name, value in common + assignments("--set", settings):
+        for table in spec.learners:
+            assign(table, name, value)
+
+    the_world, the_learner, options = spec.make_world(), spec.make_learner(), spec.make_options()
+    began = time.perf_counter()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* runs diverged")  # the summary counts them
+        result = sweep(the_world, the_learner, **options, overwrite=overwrite, progress=progress)
+    print_summary(result, the_world, the_learner, time.perf_counter() - began)
+    print(f"Saved {options['out']}" if "out" in options else "Not saved: add --out FILE.nc to keep the result.")

@@ -1,0 +1,66 @@
+"""Checks on the types and shapes that users' functions return. They run once, while tracing."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from batchq.core.errors import BatchqError
+
+_KINDS = {"b": 0, "u": 1, "i": 1, "f": 2}  # a value of one kind fits into those after it
+_WORDS = {"b": "true or false", "i": "one integer", "f": "one number"}
+
+
+def as_array(value: Any, what: str) -> Array:
+    """`value` as an array whose type will not drift as it is combined with others."""
+    try:
+        array = jnp.asarray(value)
+    except (TypeError, ValueError):
+        raise BatchqError(f"{what} must be made of numbers or arrays, got {value!r}") from None
+    return array.astype(array.dtype)
+
+
+def as_scalar(value: Any, kind: str, what: str) -> Array:
+    """`value` as one bool ("b"), integer ("i") or number ("f"). Its width is left as it is."""
+    array = as_array(value, what)
+    if array.shape != () or _kind(array) > _KINDS[kind]:
+        raise BatchqError(f"{what} must be {_WORDS[kind]}, got {_describe(array)}")
+    return array
+
+
+def as_index(value: Any, what: str) -> Array:
+    """`value` as one int32. A wider integer is clipped, so that it cannot wrap around into range."""
+    if not isinstance(value, int | float | np.generic | np.ndarray | Array):
+        raise BatchqError(f"{what} must be one integer, got a {type(value).__name__}")
+    index = as_scalar(value, "i", what)
+    if index.dtype.itemsize == 8:
+        index = jnp.clip(index.astype(int), -(2**31), 2**31 - 1)
+    return index.astype(jnp.int32)
+
+
+def conform(new: Any, old: Any, source: str, origin: str) -> Any:
+    """`new` with the dtypes of `old`, as a loop needs. Anything that would lose information is an error."""
+    if jax.tree.structure(new) != jax.tree.structure(old):  # type: ignore[operator]
+        raise BatchqError(
+            f"{source} must return the same structure as {origin}: "
+            f"got {jax.tree.structure(new)}, after {jax.tree.structure(old)}"
+        )
+
+    def leaf(path: Any, new: Any, old: Any) -> Array:
+        new, old = as_array(new, f"what {source} returns"), jnp.asarray(old)
+        if new.shape != old.shape or _kind(new) > _kind(old):
+            place = f" at {jax.tree_util.keystr(path)}" if path else ""
+            raise BatchqError(f"{source} returned {_describe(new)}{place}, but {origin} is {_describe(old)}")
+        return new.astype(old.dtype)
+
+    return jax.tree.map_with_path(leaf, new, old)
+
+
+def _kind(array: Array) -> int:
+    return _KINDS.get(np.dtype(array.dtype).kind, len(_KINDS))
+
+
+def _describe(array: Array) -> str:
+    return f"{array.dtype} of shape {array.shape}" if array.shape else str(array.dtype)

@@ -1,0 +1,46 @@
+"""Broken contracts that only show at run time. JAX clamps a bad index and carries on; we do not."""
+
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+
+class Code(IntEnum):
+    NONE = 0
+    STATE = 1
+    NO_ACTION = 2
+    ACTION = 3
+    FORBIDDEN = 4
+    REWARD = 5
+
+
+MESSAGES = {
+    Code.STATE: "{world} gave the state {value}, but n_states is {n_states}, so states run from 0 to {last_state}",
+    Code.NO_ACTION: "{world}.allowed allows no action in state {value}, where the episode has not terminated",
+    Code.ACTION: "{learner}.act chose the action {value}, but n_actions is {n_actions}",
+    Code.FORBIDDEN: "{learner}.act chose the action {value}, which {world}.allowed forbids",
+    Code.REWARD: "{world}.step gave a reward that is NaN or infinite, in state {value}",
+}
+
+
+class FirstFault(NamedTuple):
+    """The first thing that went wrong in a run. It sticks."""
+
+    code: Array
+    value: Array
+    """The state or action that the message names."""
+    time: Array
+
+    @classmethod
+    def none(cls) -> "FirstFault":
+        return cls(jnp.int32(0), jnp.int32(0), jnp.zeros((), int))
+
+    def after(self, time: Array, checks: list[tuple[Code, Any, Array]]) -> "FirstFault":
+        """Apply one step's checks, each a (code, failed, value), in the order that things happened."""
+        code, value = jnp.int32(0), jnp.int32(0)
+        for candidate, failed, culprit in reversed(checks):
+            code, value = jnp.where(failed, jnp.int32(candidate), code), jnp.where(failed, culprit, value)
+        clean = self.code == 0
+        return FirstFault(*(jnp.where(clean, new, old) for new, old in zip((code, value, time), self, strict=True)))

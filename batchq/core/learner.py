@@ -1,0 +1,56 @@
+"""`Learner`: what acts and learns, written for one run."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+from jax import Array
+from jax.typing import ArrayLike
+
+from batchq.core.chance import Chance
+from batchq.core.component import Component
+from batchq.core.world import World
+
+
+class Observation(NamedTuple):
+    """What a learner knows when it acts."""
+
+    state: Array
+    allowed: Array
+    time: Array
+    """How many steps the run has taken, over all its episodes."""
+
+
+class Transition(NamedTuple):
+    """One step, as the learner saw it."""
+
+    state: Array
+    action: Array
+    reward: Array
+    next_state: Array
+    """The real successor, never the start of the next episode."""
+    next_allowed: Array
+    terminated: Array
+    """The episode ended, and nothing is to come: do not bootstrap."""
+    truncated: Array
+    """The episode was cut off by a step limit: bootstrap as usual. Never true with `terminated`."""
+    time: Array
+
+
+class Learner(Component, ABC):
+    """Subclass this with four pure functions. `memory` is any pytree of arrays."""
+
+    @abstractmethod
+    def init(self, world: World, chance: Chance) -> Any:
+        """The memory at the start of a run."""
+
+    @abstractmethod
+    def act(self, memory: Any, observation: Observation, chance: Chance) -> ArrayLike:
+        """The action to take."""
+
+    @abstractmethod
+    def update(self, memory: Any, transition: Transition, chance: Chance) -> Any:
+        """The memory after learning from `transition`."""
+
+    @abstractmethod
+    def values(self, memory: Any) -> Array:
+        """What has been learned: Q, of shape (n_states, n_actions), or V, of shape (n_states,)."""

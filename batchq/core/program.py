@@ -1,0 +1,153 @@
+"""`Program`: a world and a learner as pure functions of plain arrays. It is all that an engine sees."""
+
+import reprlib
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from batchq.core import step
+from batchq.core.checked import CheckedWorld
+from batchq.core.errors import BatchqError, Fault
+from batchq.core.faults import MESSAGES, Code, FirstFault
+from batchq.core.fields import whole_number
+from batchq.core.jaxprs import always_false
+from batchq.core.learner import Learner, Transition
+from batchq.core.sampler import MAX_STEPS, Sampler, Stream, addresses
+from batchq.core.step import Rules, Run
+from batchq.core.threefry import Pair
+from batchq.core.world import World
+
+_EVERY_STEP = (Stream.ACT, Stream.WORLD, Stream.UPDATE, Stream.RESTART)
+
+
+class Inputs(NamedTuple):
+    """What tells one run of a program from another, and the data that all of them share."""
+
+    key: Pair
+    numbers: tuple[Any, ...]
+    """The float fields of the world and the learner."""
+    arrays: tuple[Any, ...]
+    """Their array fields. In a block of runs, these alone have no leading axis."""
+
+
+class Limit(NamedTuple):
+    """Where a run stops and waits: at a time, or once it has finished some episodes."""
+
+    time: Any
+    episodes: Any
+
+    def reached(self, run: Run) -> Any:
+        if run.episodes is None:
+            return run.time >= self.time
+        return (run.time >= self.time) | (run.episodes.finished >= self.episodes)
+
+
+PER_RUN = Inputs(key=0, numbers=0, arrays=None)  # type: ignore[arg-type]
+"""The `in_axes` of a block's inputs."""
+
+
+class Program:
+    """One run, for any values of the float fields. `world` and `learner` fix the rest."""
+
+    def __init__(self, world: World, learner: Learner, rules: Rules) -> None:
+        self.world, self.learner, self.rules = CheckedWorld(world), learner, rules
+        leaves, self._structure = jax.tree.flatten((world, learner))
+        self._shared = [isinstance(leaf, np.ndarray) or np.ndim(leaf) > 0 for leaf in leaves]
+        self.inputs = Inputs((np.uint32(0), np.uint32(0)), *self.split(leaves))
+        """The inputs for `world` and `learner` as they were given, with a key of zeros."""
+        self._survey()
+        self.shapes: Run = jax.eval_shape(self.begin, self.inputs)
+
+    def split(self, leaves: list[Any]) -> tuple[tuple, tuple]:
+        """Sort the leaves of (world, learner) into `Inputs.numbers` and `Inputs.arrays`."""
+        pairs = list(zip(leaves, self._shared, strict=True))
+        return tuple(x for x, shared in pairs if not shared), tuple(x for x, shared in pairs if shared)
+
+    def _survey(self) -> None:
+        """Trace a step, to learn whether the world can end and how many words each stream needs."""
+        used: dict[Stream, int] = {}
+
+        def terminated(inputs: Inputs, run: Run) -> Array:
+            chance = {stream: Sampler.at(inputs.key, run.time, stream) for stream in _EVERY_STEP}
+            _, transition = step.step(*self._bind(inputs), self.rules, run, chance)
+            used.update({stream: sampler.used for stream, sampler in chance.items()})
+            return transition.terminated
+
+        self.can_terminate = not always_false(terminated, self.inputs, jax.eval_shape(self.begin, self.inputs))
+        if not self.can_terminate and self.rules.max_episode_steps is None:
+            self.rules, used[Stream.RESTART] = replace(self.rules, episodic=False), 0
+        parts = [addresses(stream, words) for stream, words in used.items()]
+        self._offsets = dict(zip(used, accumulate([2 * part.size for part in parts], initial=0), strict=False))
+        self.addresses = np.concatenate(parts)
+        """Of the random blocks that a step needs. An engine makes them, ahead of time if it likes."""
+
+    def _bind(self, inputs: Inputs) -> tuple[CheckedWorld, Learner]:
+        numbers, arrays = iter(inputs.numbers), iter(inputs.arrays)
+        leaves = [jnp.asarray(next(arrays)) if shared else jnp.asarray(next(numbers), float) for shared in self._shared]
+        world, learner = jax.tree.unflatten(self._structure, leaves)
+
+        def narrowed(leaf: Array) -> Array:
+            return leaf.astype(self.rules.dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+
+        return CheckedWorld(world), jax.tree.map(narrowed, learner)
+
+    def begin(self, inputs: Inputs) -> Run:
+        chance = {stream: Sampler.at(inputs.key, 0, stream) for stream in (Stream.START, Stream.INIT)}
+        return step.begin(*self._bind(inputs), self.rules, chance)
+
+    def step(self, inputs: Inputs, run: Run, words: Array) -> tuple[Run, Transition]:
+        """One step, given the words of its `addresses`."""
+
+        def sampler(offset: int) -> Sampler:
+            return Sampler(lambda start, stop: words[offset + start : offset + stop])
+
+        chance = {stream: sampler(offset) for stream, offset in self._offsets.items()}
+        return step.step(*self._bind(inputs), self.rules, run, chance)
+
+    def values(self, inputs: Inputs, memory: Any) -> Array:
+        """The learner's table."""
+        world, learner = self._bind(inputs)
+        table = jnp.asarray(learner.values(memory), self.rules.dtype)
+        if table.shape not in ((world.n_states, world.n_actions), (world.n_states,)):
+            raise BatchqError(
+                f"{type(learner).__name__}.values must have shape ({world.n_states}, {world.n_actions}) for Q "
+                f"or ({world.n_states},) for V, got {table.shape}"
+            )
+        return table
+
+    def explain(self, fault: FirstFault, seed: int, cell: str = "") -> Fault:
+        """The error to raise for one run's fault."""
+        message = MESSAGES[Code(int(fault.code))].format(
+            world=self.world.name,
+            learner=type(self.learner).__name__,
+            value=int(fault.value),
+            n_states=self.world.n_states,
+            last_state=self.world.n_states - 1,
+            n_actions=self.world.n_actions,
+        )
+        place = ", ".join(filter(None, [f"seed {seed}", f"step {int(fault.time)}", cell]))
+        return Fault(f"{message} ({place})", seed, int(fault.time))
+
+
+def check_roles(world: Any, learner: Any) -> None:
+    """Refuse what is not a world and a learner."""
+    for given, role, example in (
+        (world, World, "bq.worlds.Track()"),
+        (learner, Learner, "bq.learners.Sarsa()"),
+    ):
+        if isinstance(given, type) and issubclass(given, role):
+            raise BatchqError(f"{given.__name__} is a class: make one with {given.__name__}()")
+        if not isinstance(given, role):
+            name = role.__name__
+            raise BatchqError(f"{name.lower()} must be a bq.{name}, such as {example}, got {reprlib.repr(given)}")
+
+
+def step_limit(world: World, asked: int | None) -> int | None:
+    """The length at which episodes are truncated: the one asked for, or else the world's own."""
+    limit = world.max_episode_steps if asked is None else asked
+    return None if limit is None else whole_number("max_episode_steps", limit, 1, MAX_STEPS)

@@ -1,0 +1,80 @@
+"""One run as a pure function, for users' own `jit` and `vmap`."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from batchq.core import portable
+from batchq.core.conform import as_scalar
+from batchq.core.errors import BatchqError
+from batchq.core.faults import FirstFault
+from batchq.core.fields import whole_number
+from batchq.core.learner import Learner, Transition
+from batchq.core.program import Inputs, Program, check_roles, step_limit
+from batchq.core.sampler import blocks, in_order
+from batchq.core.step import Rules, Run
+from batchq.core.threefry import key_of
+from batchq.core.world import World
+
+
+class Rollout(NamedTuple):
+    """One run. Under `jit`, the parts that you do not use cost nothing."""
+
+    q: Array
+    """The learner's final table."""
+    mean_reward: Array
+    transitions: Transition
+    """Every step, along the first axis of each field."""
+    memory: Any
+    fault: FirstFault
+    """`fault.code` is 0 unless the world or the learner broke its contract."""
+
+
+def rollout(
+    world: World, learner: Learner, seed: ArrayLike, steps: int, *, max_episode_steps: int | None = None
+) -> Rollout:
+    """Run one learner, in the caller's JAX precision. The seed and any float field may be traced.
+
+    In 64-bit mode this is the same run, bit for bit, as that seed in a sweep. A fault is raised where it
+    can be. Under `jit` or `vmap` it cannot, so it turns `q` and `mean_reward` into NaN.
+
+    >>> import batchq as bq
+    >>> def run(seed, alpha):
+    ...     return bq.rollout(bq.worlds.Track(), bq.learners.QLearning(alpha=alpha), seed, steps=100).q
+    >>> jax.jit(jax.vmap(run))(jnp.arange(2), jnp.array([0.1, 0.5])).shape
+    (2, 10, 3)
+    """
+    check_roles(world, learner)
+    for path in world.axes() | learner.axes():
+        raise BatchqError(f"rollout makes one run, but {'.'.join(path)} is a list: use bq.sweep, or jax.vmap")
+    steps = whole_number("steps", steps, 1, 2**31 - 1)
+    program = Program(
+        world, learner, Rules(jnp.result_type(float), max_episode_steps=step_limit(world, max_episode_steps))
+    )
+    if isinstance(seed, jax.core.Tracer):
+        seeds: Any = as_scalar(seed, "i", "seed")[None]
+    else:
+        seeds = np.array([whole_number("seed", seed, 0, 2**63 - 1)])
+
+    @portable.for_xla
+    def whole_run(inputs: Inputs) -> Rollout:
+        def advance(carry: tuple[Run, Array, Array], _: None) -> tuple[tuple[Run, Array, Array], Transition]:
+            run, total, lost = carry
+            run, transition = program.step(inputs, run, in_order(blocks(inputs.key, run.time, program.addresses)))
+            term = transition.reward - lost  # Kahan's sum, since a plain one stalls in float32
+            return (run, total + term, (total + term - total) - term), transition
+
+        start = program.begin(inputs)
+        (run, total, _), transitions = jax.lax.scan(advance, (start, start.earned, start.earned), length=steps)
+        earned = run.earned if run.earned.dtype == jnp.float64 else total
+        q, earned = (jnp.where(run.fault.code == 0, x, jnp.nan) for x in (program.values(inputs, run.memory), earned))
+        return Rollout(q, earned, transitions, run.memory, run.fault)
+
+    result = jax.jit(whole_run)(program.inputs._replace(key=tuple(word[0] for word in key_of(seeds))))
+    if not isinstance(result.fault.code, jax.core.Tracer) and result.fault.code:
+        raise program.explain(result.fault, int(seeds[0]))
+    return result._replace(mean_reward=result.mean_reward / steps)

@@ -1,0 +1,1 @@
+"""Engines advance a block of runs. They know nothing of learning."""

@@ -1,0 +1,1 @@
+"""From a grid to a Dataset: grid -> blocks of runs -> threads -> result."""

@@ -1,0 +1,141 @@
+"""Taking one block of runs from its first step to its last, closing windows on the way."""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from batchq.core import portable
+from batchq.core.faults import Code, FirstFault
+from batchq.core.program import PER_RUN, Inputs, Program
+from batchq.core.step import Run
+from batchq.engines.base import Engine, jit
+from batchq.sweeps.budget import Budget
+from batchq.sweeps.recording import Column, Recording
+
+CALL_SECONDS = 0.05  # calls to the engine grow to about this long, so that progress and Ctrl-C are prompt
+
+
+class RunFailed(Exception):
+    """A run of the block has a fault."""
+
+    def __init__(self, index: int, fault: FirstFault) -> None:
+        self.index, self.fault = index, fault
+
+
+class Runner:
+    """Runs the blocks of one program, all of one size, on any number of threads."""
+
+    def __init__(
+        self,
+        program: Program,
+        engine: Engine,
+        budget: Budget,
+        recording: Recording,
+        columns: dict[str, Column],
+    ) -> None:
+        self.program, self.engine = program, engine
+        self.budget, self.recording, self.columns = budget, recording, columns
+
+    def compile(self, inputs: Inputs) -> None:
+        """Compile for blocks like this one, before any thread needs it."""
+
+        def batched(function: Callable, *arguments: Any) -> Any:
+            axes = (PER_RUN, *[0] * len(arguments))
+            return jit(jax.vmap(portable.for_xla(function), axes)).lower(inputs, *arguments).compile()
+
+        size = inputs.key[0].size
+        run = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape), x.dtype), self.program.shapes)
+        self._begin = batched(self.program.begin)
+        self._values = batched(self.program.values, run.memory)
+        if self.recording.snapshots:
+            self._snapshots = batched(functools.partial(self.recording.read, self.program), run.memory)
+        self.engine.compile(inputs, run)
+
+    def run(self, inputs: Inputs, report: Callable[[np.ndarray], None]) -> dict[str, np.ndarray]:
+        """The block's variables. `report` hears how much of its budget each run has used, and may raise."""
+        budget, size = self.budget, inputs.key[0].size
+        inputs = jax.device_put(inputs)
+        run = self._begin(inputs)
+        curves = Curves(self.columns, size)
+        stride, now, done = 16, np.zeros(size, int), np.zeros(size, bool)
+        while not done.all():
+            limit, began = budget.limit(curves.window), time.perf_counter()
+            steps = min(stride, int((limit.time - now).max()))
+            run = self.engine.advance(inputs, run, limit, steps)
+
+            seen = _on_host(run)
+            if (seen.time - now).max() == stride and time.perf_counter() - began < CALL_SECONDS:
+                stride *= 2
+            self._check(inputs, run, seen.fault)
+
+            now, due = seen.time, limit.reached(seen) & ~done & (curves.window < budget.ends.size)
+            if due.any():
+                snapshots = self._snapshots(inputs, run.memory) if self.recording.snapshots else {}
+                run = run._replace(sums=curves.close(np.flatnonzero(due), seen, snapshots))
+            done = budget.limit(np.full(size, budget.ends.size)).reached(seen)
+            report(np.where(done, budget.total, seen.episodes.finished if budget.episodes else now))  # type: ignore[union-attr]
+        return curves.arrays | self._totals(inputs, run, seen)
+
+    def _check(self, inputs: Inputs, run: Run, fault: FirstFault) -> None:
+        broken = fault.code != 0
+        if broken.any():
+            # A learner that has diverged may well choose nonsense. That is counted, and is no one's bug.
+            diverged = ~_finite(np.asarray(self._values(inputs, run.memory)))
+            broken &= ~(diverged & np.isin(fault.code, [Code.ACTION, Code.FORBIDDEN]))
+        if broken.any():
+            index = int(np.flatnonzero(broken)[fault.time[broken].argmin()])
+            raise RunFailed(index, FirstFault(*(part[index] for part in fault)))
+
+    def _totals(self, inputs: Inputs, run: Run, seen: Run) -> dict[str, np.ndarray]:
+        table = np.asarray(self._values(inputs, run.memory))
+        totals = {"q": table, "v": table, "diverged": ~_finite(table), "visits": run.visits}
+        totals |= {"mean_reward": seen.earned / seen.time, "steps_run": seen.time}
+        if seen.episodes:
+            totals |= {"episodes_run": seen.episodes.finished, "truncations": seen.episodes.truncated}
+        return {name: np.asarray(value) for name, value in totals.items() if name in self.columns}
+
+
+class Curves:
+    """The learning curves of a block. Under an episode budget, each run is in a window of its own."""
+
+    def __init__(self, columns: dict[str, Column], size: int) -> None:
+        self.arrays = {name: c.blank(size) for name, c in columns.items() if {"step", "episode"} & c.sizes.keys()}
+        self.window = np.zeros(size, int)
+        self._counts = np.zeros((3, size), int)
+
+    def close(self, runs: np.ndarray, seen: Run, snapshots: dict[str, Any]) -> dict[str, np.ndarray]:
+        """End the windows of some runs, and give the sums with which the block goes on."""
+        row = {name: np.asarray(values)[runs] for name, values in (seen.sums | snapshots).items()}
+        counts = [seen.time]
+        if seen.episodes:
+            counts += [seen.episodes.finished, seen.time - seen.episodes.length]
+        now = np.stack(counts)[:, runs]
+        steps, *ended = now - self._counts[: len(counts), runs]
+        self._counts[: len(counts), runs] = now
+
+        with np.errstate(invalid="ignore"):  # a window in which no episode ends has no mean
+            row["reward"] = row["reward"] / steps
+            if ended:
+                row |= {
+                    "episode_return": row["episode_return"] / ended[0],
+                    "episode_length": ended[1] / ended[0],
+                }
+        for name, values in row.items():
+            self.arrays[name][runs, self.window[runs]] = values
+        self.window[runs] += 1
+        for total in seen.sums.values():
+            total[runs] = 0
+        return seen.sums
+
+
+def _on_host(run: Run) -> Run:
+    """A copy of the small parts of a block, in NumPy."""
+    return jax.tree.map(np.array, run._replace(state=None, memory=None, visits=None))
+
+
+def _finite(tables: np.ndarray) -> np.ndarray:
+    return np.isfinite(tables).reshape(len(tables), -1).all(axis=1)

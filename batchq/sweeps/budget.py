@@ -1,0 +1,78 @@
+"""How long each run lasts, which seeds it gets, and where its windows end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from batchq.core.errors import BatchqError
+from batchq.core.fields import is_sequence, whole_number
+from batchq.core.program import Limit
+from batchq.core.sampler import MAX_STEPS
+
+MAX_WINDOWS = 10_000_000
+MAX_SEED = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class Budget:
+    """`steps`, or `episodes`, or `episodes` with `steps` as a cap. Windows end in the same unit."""
+
+    steps: int | None
+    episodes: int | None
+    ends: np.ndarray
+
+    @classmethod
+    def of(cls, steps: Any, episodes: Any, windows: Any) -> "Budget":
+        if steps is None and episodes is None:
+            raise BatchqError("say how long each run lasts: give steps, episodes or both")
+        steps = None if steps is None else whole_number("steps", steps, 1, MAX_STEPS)
+        episodes = None if episodes is None else whole_number("episodes", episodes, 1, MAX_STEPS)
+        return cls(steps, episodes, _window_ends(windows, episodes or steps))
+
+    @property
+    def unit(self) -> str:
+        return "step" if self.episodes is None else "episode"
+
+    @property
+    def total(self) -> int:
+        return self.episodes or self.steps or 0
+
+    def limit(self, window: np.ndarray) -> Limit:
+        """Where runs that are in these windows must stop. Past the last window, that is the budget's end."""
+        stop = np.where(window < self.ends.size, self.ends.take(window, mode="clip"), self.total)
+        if self.episodes is None:
+            return Limit(time=stop, episodes=np.full_like(stop, MAX_STEPS))
+        return Limit(time=np.full_like(stop, self.steps or MAX_STEPS), episodes=stop)
+
+
+def _window_ends(windows: Any, total: int) -> np.ndarray:
+    if not is_sequence(windows):
+        count = min(whole_number("windows", windows, 1), total)
+        whole_number("windows", count, 1, MAX_WINDOWS)
+        index = np.arange(1, count + 1)
+        return index * (total // count) + index * (total % count) // count
+    whole_number("the number of windows", len(windows), 1, MAX_WINDOWS)
+    ends = np.array([whole_number("each end in windows", end, 1, total) for end in windows])
+    for at in np.flatnonzero(np.diff(ends) <= 0):
+        raise BatchqError(f"the ends in windows must increase, but {ends[at]} is followed by {ends[at + 1]}")
+    return ends
+
+
+def seed_list(seeds: Any) -> Sequence[int] | np.ndarray:
+    """The seeds, checked. A count stays a range, so that a huge one can be refused without being built."""
+    if not is_sequence(seeds):
+        return range(whole_number("seeds", seeds, 1, MAX_SEED))
+    if len(seeds[:1]) == 0:
+        raise BatchqError("seeds is empty: give a count, or at least one seed")
+    if isinstance(seeds, range):
+        for seed in (seeds[0], seeds[-1]):
+            whole_number("each of seeds", seed, 0, MAX_SEED - 1)
+        return seeds
+    listed = seeds.tolist() if hasattr(seeds, "tolist") else seeds
+    array = np.array([whole_number("each of seeds", seed, 0, MAX_SEED) for seed in listed])
+    values, counts = np.unique(array, return_counts=True)
+    for seed in values[counts > 1]:
+        raise BatchqError(f"seeds repeats {seed}, which would count one run twice")
+    return array

@@ -1,0 +1,179 @@
+"""A sweep's cells, and the variants that they fall into: each variant compiles once."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from batchq.core.component import Component
+from batchq.core.errors import BatchqError
+from batchq.core.learner import Learner
+from batchq.core.program import check_roles
+from batchq.core.world import World
+from batchq.sweeps.axes import Coordinates, Space, as_coordinate
+
+MAX_VARIANTS = 1000
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Cells that differ only in float fields."""
+
+    world: World
+    learner: Learner
+    """As in the first of the cells, like `world`."""
+    cells: np.ndarray
+    """Flat indices into the grid."""
+    leaves: list[Any]
+    """Of (world, learner). A float field has a value for each cell; an array field is as it was given."""
+
+
+class Grid:
+    """The world's dimensions, then the learners'. Nothing the size of the grid is built until it is asked for."""
+
+    def __init__(self, world: World, learner: Any, taken: Collection[str]) -> None:
+        several = isinstance(learner, Mapping | list | tuple)
+        self.world, self.learners = world, _labelled(world, learner if several else [learner])
+        self._spaces = [Space(world, one, [*taken, "learner"]) for one in self.learners.values()]
+
+        first = self._spaces[0]
+        self._world_dims = list(dict.fromkeys(field.dim for field in first.fields if field.path[0] == "world"))
+        self._world_cells = math.prod(first.sizes[dim] for dim in self._world_dims)
+        self._learner_cells = [space.size // self._world_cells for space in self._spaces]
+        self.size = self._world_cells * sum(self._learner_cells)
+
+        self._alike = all(_same_axes(space, first) for space in self._spaces)
+        self.sizes = {dim: first.sizes[dim] for dim in self._world_dims}
+        if self._alike:
+            self.sizes |= ({"learner": len(self.learners)} if several else {}) | first.sizes
+        elif "config" in self.sizes:
+            raise BatchqError("learners with different grids make a 'config' dimension: rename the world's Axis")
+        else:
+            self.sizes["config"] = sum(self._learner_cells)
+
+    def coordinates(self) -> Coordinates:
+        coordinates, labels = self._spaces[0].coordinates(), as_coordinate(list(self.learners))
+        if self._alike:
+            return coordinates | ({"learner": ("learner", labels)} if "learner" in self.sizes else {})
+        of_world = {field.name for field in self._spaces[0].fields if field.path[0] == "world"}
+        coordinates = {name: c for name, c in coordinates.items() if name in (*of_world, *self._world_dims)}
+        coordinates["config"] = "config", np.arange(self.sizes["config"])
+        coordinates["learner"] = "config", np.repeat(labels, self._learner_cells)
+        return coordinates | {name: ("config", values) for name, values in self._configurations()}
+
+    def _configurations(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Each hyperparameter that is not the same everywhere, along the flat `config` dimension."""
+        fields = [field for space in self._spaces for field in space.fields if field.path[0] == "learner"]
+        for field in fields:
+            if field.dim in self._world_dims:
+                raise BatchqError(f"{field} is zipped with a field of the world, so all learners must share it")
+        for name, path in {field.name: field.path for field in fields}.items():
+            values: list[Any] = []
+            for space, learner, count in zip(self._spaces, self.learners.values(), self._learner_cells, strict=True):
+                if swept := next((field for field in space.fields if field.path == path), None):
+                    values += [swept.values[at] for at in space.positions(swept, np.arange(count))]
+                else:
+                    values += [_look_up(learner, path[1:])] * count
+            if all(value is None or type(value) in (int, float) for value in values) and None in values:
+                values = [math.nan if value is None else float(value) for value in values]
+            yield name, as_coordinate(values)
+
+    def label(self, cell: int) -> str:
+        """A cell in words, as `alpha=0.1, epsilon=0.05`."""
+        place = dict(zip(self.sizes, np.unravel_index(cell, tuple(self.sizes.values())), strict=True))
+        return ", ".join(f"{name}={values[place[dim]]}" for name, (dim, values) in self.coordinates().items())
+
+    def variants(self) -> list[Variant]:
+        offsets = itertools.accumulate(self._learner_cells, initial=0)
+        variants: list[Variant] = []
+        for space, learner, count, offset in zip(
+            self._spaces, self.learners.values(), self._learner_cells, offsets, strict=False
+        ):
+            for local in _groups(space):
+                cells = local // count * sum(self._learner_cells) + offset + local % count
+                variants.append(_variant(space, {"world": self.world, "learner": learner}, local, cells))
+        return variants
+
+
+def _labelled(world: World, learners: Any) -> dict[str, Learner]:
+    if not learners:
+        raise BatchqError("learner is empty: give at least one")
+    for learner in learners.values() if isinstance(learners, Mapping) else learners:
+        check_roles(world, learner)
+    if isinstance(learners, Mapping):
+        labels, learners = [str(label) for label in learners], list(learners.values())
+    else:
+        labels = [type(learner).__name__ for learner in learners]
+        labels = [repr(x) if labels.count(label) > 1 else label for label, x in zip(labels, learners, strict=True)]
+    for label, count in Counter(labels).items():
+        if count > 1:
+            raise BatchqError(f"learner has {label} {count} times: tell them apart with a {{label: learner}} dict")
+    return dict(zip(labels, learners, strict=True))
+
+
+def _same_axes(space: Space, first: Space) -> bool:
+    """Whether two learners share a grid. If so, `space` takes the first one's order of dimensions."""
+    same = set(space.fields) == set(first.fields)
+    if same:
+        space.sizes = first.sizes
+    return same
+
+
+def _groups(space: Space) -> list[np.ndarray]:
+    """A space's cells, grouped by the values of its static fields."""
+    cells, group = np.arange(space.size), np.zeros(space.size, int)
+    static = [field for field in space.fields if not field.traced]
+    for field in static:
+        codes: dict[Any, int] = {}
+        code = np.array([codes.setdefault(value, len(codes)) for value in field.values])
+        group = np.unique(group * len(codes) + code[space.positions(field, cells)], return_inverse=True)[1]
+    if group.max() >= MAX_VARIANTS:
+        raise BatchqError(
+            f"{' and '.join(field.name for field in static)} would need {group.max() + 1:,} compilations, one "
+            f"for each value, and the limit is {MAX_VARIANTS:,}. Only float fields share one"
+        )
+    return [cells[group == index] for index in range(group.max() + 1)]
+
+
+def _variant(space: Space, owners: dict[str, Any], local: np.ndarray, cells: np.ndarray) -> Variant:
+    positions = [(field, space.positions(field, local)) for field in space.fields]
+
+    def at(index: int, component: Any, path: tuple[str, ...]) -> Any:
+        chosen = {f.path[-1]: f.values[where[index]] for f, where in positions if f.path[:-1] == path}
+        for name, part in component.settings().items():
+            if isinstance(part, Component) and part.axes():
+                chosen[name] = at(index, part, (*path, name))
+        return component.replace(**chosen) if chosen else component
+
+    for owner, component in owners.items():
+        if component.axes() and _checks_itself(component):
+            for index in range(1, local.size):
+                at(index, component, (owner,))
+
+    world, learner = (at(0, component, (owner,)) for owner, component in owners.items())
+    swept = {field.path: np.array(field.values)[where] for field, where in positions if field.traced}
+    leaves = [
+        swept.get(
+            (owner, *(key.name for key in path)),
+            np.full(local.size, leaf) if isinstance(leaf, float) else leaf,
+        )
+        for owner, component in (("world", world), ("learner", learner))
+        for path, leaf in jax.tree.leaves_with_path(component)
+    ]
+    return Variant(world, learner, cells, leaves)
+
+
+def _checks_itself(value: Any) -> bool:
+    parts = value.settings().values() if isinstance(value, Component) else ()
+    return isinstance(value, Component) and (hasattr(value, "__post_init__") or any(map(_checks_itself, parts)))
+
+
+def _look_up(value: Any, path: tuple[str, ...]) -> Any:
+    for name in path:
+        value = value.settings().get(name) if isinstance(value, Component) else None
+    return value

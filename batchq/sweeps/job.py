@@ -1,0 +1,75 @@
+"""One variant's share of a sweep: its program, cut into blocks of runs."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from batchq.core.errors import BatchqError
+from batchq.core.program import Inputs, Program, step_limit
+from batchq.core.step import Rules
+from batchq.core.threefry import key_of
+from batchq.engines.scan import Scan
+from batchq.sweeps.block import Runner
+from batchq.sweeps.budget import Budget
+from batchq.sweeps.grid import Variant
+from batchq.sweeps.recording import Recording
+
+DEFAULT_STEP_LIMIT = 100_000  # under an episode budget, so that a policy that never ends cannot hang a sweep
+BLOCK_BYTES = 2**26
+
+
+class Job:
+    """Runs are numbered by cell, then by seed. A block is a range of them."""
+
+    def __init__(
+        self,
+        variant: Variant,
+        seeds: Sequence[int] | np.ndarray,
+        budget: Budget,
+        recording: Recording,
+        max_episode_steps: int | None,
+        dtype: Any,
+    ) -> None:
+        self.variant, self.seeds, self.runs = variant, seeds, variant.cells.size * len(seeds)
+        limit = step_limit(variant.world, max_episode_steps)
+        rules = Rules(
+            dtype,
+            max_episode_steps=limit or (budget.episodes and DEFAULT_STEP_LIMIT),
+            sums=recording.sums,
+            visits=recording.visits,
+        )
+        self.program = Program(variant.world, variant.learner, rules)
+        if budget.episodes and not limit and not self.program.can_terminate:
+            raise BatchqError(
+                f"episodes={budget.episodes} would never be reached, because {self.program.world.name} has neither "
+                "an ending nor a step limit: give steps instead, or set max_episode_steps"
+            )
+        self.columns = recording.columns(self.program, budget)
+        self.runner = Runner(self.program, Scan(self.program, not budget.episodes), budget, recording, self.columns)
+
+    @property
+    def run_bytes(self) -> int:
+        """The working memory of one run: its state twice over, its random words, and its results."""
+        state = sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(self.program.shapes))
+        return 2 * state + 256 * self.program.addresses.size + sum(c.nbytes for c in self.columns.values())
+
+    def block_size(self, threads: int) -> int:
+        """As large as suits the engine, and such that every thread gets as many blocks."""
+        largest = max(1, min(self.runner.engine.largest_block, BLOCK_BYTES // self.run_bytes))
+        return math.ceil(self.runs / (threads * math.ceil(self.runs / (threads * largest))))
+
+    def place(self, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each run's cell in the grid, and its position among the seeds."""
+        return self.variant.cells[runs // len(self.seeds)], runs % len(self.seeds)
+
+    def inputs(self, start: int, size: int) -> Inputs:
+        """A block's inputs. The last block is padded with its last run, so that all have one shape."""
+        cell, seed = np.divmod(np.minimum(np.arange(start, start + size), self.runs - 1), len(self.seeds))
+        seeds = (
+            self.seeds.start + seed * self.seeds.step if isinstance(self.seeds, range) else np.take(self.seeds, seed)
+        )
+        numbers, arrays = self.program.split(self.variant.leaves)
+        return Inputs(key_of(seeds), tuple(values[cell] for values in numbers), arrays)

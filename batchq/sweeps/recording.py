@@ -1,0 +1,119 @@
+"""What a sweep keeps of each run, and the shapes that it takes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from batchq.core.conform import as_array
+from batchq.core.errors import BatchqError, unknown
+from batchq.core.program import Inputs, Program
+from batchq.core.recorders import Snapshot, Sum
+from batchq.sweeps.budget import Budget
+
+EXTRAS = ("visits",)
+BUILT_IN = (
+    *("seed", "state", "action", "step", "episode"),
+    *("q", "v", "mean_reward", "steps_run", "diverged", "reward"),
+    *("episode_return", "episode_length", "episodes_run", "truncations"),
+    *EXTRAS,
+)
+
+
+class Column(NamedTuple):
+    """One variable of a result, for one run."""
+
+    sizes: dict[str, int]
+    dtype: Any
+
+    @property
+    def nbytes(self) -> int:
+        return int(np.prod(list(self.sizes.values()), dtype=object)) * np.dtype(self.dtype).itemsize
+
+    def blank(self, runs: int) -> np.ndarray:
+        """Room for some runs. What is never written stays NaN, or 0 in a count."""
+        shape = (runs, *self.sizes.values())
+        return np.full(shape, np.nan, self.dtype) if np.dtype(self.dtype).kind == "f" else np.zeros(shape, self.dtype)
+
+
+@dataclass(frozen=True)
+class Recording:
+    keep_q: bool
+    visits: bool
+    sums: dict[str, Sum]
+    snapshots: dict[str, Snapshot]
+
+    @classmethod
+    def of(cls, record: Any, keep_q: Any) -> "Recording":
+        """`record` is a list of extras by name, a {name: recorder} dict, or a list of both."""
+        if not isinstance(keep_q, bool | np.bool_):
+            raise BatchqError(f"keep_q must be true or false, got {keep_q!r}")
+        extras: set[str] = set()
+        recorders: dict[str, Any] = {}
+        for item in record if isinstance(record, list | tuple | set) else [record or {}]:
+            if isinstance(item, Mapping):
+                for name, recorder in item.items():
+                    _check_recorder(name, recorder, taken=(*BUILT_IN, "learner", "config", *recorders))
+                    recorders[name] = recorder
+            elif isinstance(item, Snapshot | Sum):
+                raise BatchqError("a recorder needs a name: write record={'my_name': recorder}")
+            elif item not in EXTRAS:
+                raise unknown("name in record", item, EXTRAS)
+            else:
+                extras.add(item)
+        return cls(
+            keep_q=bool(keep_q),
+            visits="visits" in extras,
+            sums={name: r for name, r in recorders.items() if isinstance(r, Sum)},
+            snapshots={name: r for name, r in recorders.items() if isinstance(r, Snapshot)},
+        )
+
+    @property
+    def names(self) -> list[str]:
+        """Of the user's own recorders."""
+        return [*self.sums, *self.snapshots]
+
+    def read(self, program: Program, inputs: Inputs, memory: Any) -> dict[str, Array]:
+        """One run's snapshots."""
+        table = program.values(inputs, memory)
+        return {name: as_array(s.function(table), f"the recorder {name!r}") for name, s in self.snapshots.items()}
+
+    def columns(self, program: Program, budget: Budget) -> dict[str, Column]:
+        """The variables that a program's runs give."""
+        memory = program.shapes.memory
+        table = jax.eval_shape(program.values, program.inputs, memory)
+        pairs = {"state": program.world.n_states, "action": program.world.n_actions}
+        curve = {budget.unit: budget.ends.size}
+
+        columns = {}
+        if self.keep_q:
+            columns["q" if table.ndim == 2 else "v"] = Column(dict(zip(pairs, table.shape, strict=False)), table.dtype)
+        columns |= {
+            "mean_reward": Column({}, float),
+            "steps_run": Column({}, int),
+            "diverged": Column({}, bool),
+        }
+        columns["reward"] = Column(curve, float)
+        if program.rules.episodic:
+            columns |= dict.fromkeys(["episode_return", "episode_length"], Column(curve, float))
+            columns |= dict.fromkeys(["episodes_run", "truncations"], Column({}, int))
+        if self.visits:
+            columns["visits"] = Column(pairs, int)
+
+        snapshots = jax.eval_shape(lambda *run: self.read(program, *run), program.inputs, memory)
+        for name, value in ({name: program.shapes.sums[name] for name in self.sums} | snapshots).items():
+            own = {f"{name}_dim_{axis}": size for axis, size in enumerate(value.shape)}
+            columns[name] = Column(curve | own, value.dtype if name in self.sums else float)
+        return columns
+
+
+def _check_recorder(name: Any, recorder: Any, taken: tuple[str, ...]) -> None:
+    if not isinstance(recorder, Snapshot | Sum) or not callable(recorder.function):
+        raise BatchqError(f"record[{name!r}] must be bq.Snapshot(function) or bq.Sum(function), got {recorder!r}")
+    if not isinstance(name, str) or not name.isprintable() or "/" in name or not name[:1].isalnum():
+        raise BatchqError(f"a recorder's name must start with a letter or digit and hold no '/', got {name!r}")
+    if name in taken:
+        raise BatchqError(f"a recorder cannot be called {name!r}: the result uses that name already")

@@ -1,0 +1,76 @@
+"""Running a sweep's blocks on this machine's cores."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from batchq.sweeps.block import RunFailed
+from batchq.sweeps.budget import Budget
+from batchq.sweeps.grid import Grid
+from batchq.sweeps.job import Job
+
+Keep = Callable[[np.ndarray, np.ndarray, dict[str, np.ndarray]], None]
+"""`keep(cells, seed positions, variables)` takes a finished block."""
+
+
+def default_threads() -> int:
+    """One for each core that we may use. A GPU needs only one."""
+    if jax.default_backend() != "cpu":
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_jobs(jobs: list[Job], grid: Grid, budget: Budget, threads: int, progress: bool, keep: Keep) -> None:
+    """Each thread calls the same compiled function on a block of its own: one big `vmap` leaves cores idle."""
+    stop, lock = threading.Event(), threading.Lock()
+    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    bar = tqdm(
+        total=sum(job.runs for job in jobs) * budget.total,
+        unit=f" {budget.unit}s",
+        unit_scale=True,
+        dynamic_ncols=True,
+        smoothing=0.05,
+        leave=False,
+        disable=not (progress and watched),
+    )
+
+    def run_block(job: Job, start: int, size: int) -> None:
+        runs, reported = np.arange(start, min(start + size, job.runs)), 0
+
+        def report(used: np.ndarray) -> None:
+            nonlocal reported
+            if stop.is_set():
+                raise CancelledError
+            total = int(used[: runs.size].sum())
+            with lock:
+                bar.update(total - reported)
+            reported = total
+
+        cells, seeds = job.place(runs)
+        try:
+            with jax.enable_x64(True):  # the setting belongs to the thread
+                variables = job.runner.run(job.inputs(start, size), report)
+        except RunFailed as failure:
+            seed, cell = int(job.seeds[seeds[failure.index]]), grid.label(cells[failure.index])
+            raise job.program.explain(failure.fault, seed, cell) from None
+        with lock:
+            keep(cells, seeds, {name: values[: runs.size] for name, values in variables.items()})
+
+    with bar, ThreadPoolExecutor(threads, "batchq") as pool:
+        try:
+            futures = []
+            for job in jobs:
+                size = job.block_size(threads)
+                job.runner.compile(job.inputs(0, size))
+                futures += [pool.submit(run_block, job, start, size) for start in range(0, job.runs, size)]
+            for future in as_completed(futures):
+                future.result()
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)
