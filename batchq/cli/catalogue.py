@@ -18,14 +18,18 @@ from batchq.core.learner import Learner
 from batchq.core.world import World
 
 
-def built_in(roles: tuple[Any, ...]) -> dict[str, type[Component]]:
+def built_in(roles: Any) -> dict[str, type[Component]]:
     """The classes that can fill a role, by their names on the command line: `expected-sarsa`."""
     classes = [getattr(module, name) for module in (worlds, learners) for name in module.__all__]
     return {
         re.sub(r"(?<=[a-zA-Z])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "-", cls.__name__).lower(): cls
         for cls in classes
-        if inspect.isclass(cls) and issubclass(cls, roles) and not inspect.isabstract(cls)
+        if _fills(cls, roles) and not inspect.isabstract(cls)
     }
+
+
+def _fills(value: Any, roles: Any) -> bool:
+    return inspect.isclass(value) and issubclass(value, roles)
 
 
 def bare(name: str) -> str:
@@ -33,12 +37,12 @@ def bare(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).casefold()
 
 
-def find(name: Any, roles: tuple[Any, ...], what: str, folder: Path) -> type[Component]:
+def find(name: Any, roles: Any, what: str, folder: Path) -> type[Component]:
     """The class that `name` means: a built-in one, or `file.py:Class` with the file in `folder`."""
     file, _, class_name = str(name).rpartition(":")
     if file.endswith(".py"):
         members = vars(_import(folder / Path(file).expanduser()))
-        classes = {key: x for key, x in members.items() if inspect.isclass(x) and issubclass(x, roles)}
+        classes = {key: x for key, x in members.items() if _fills(x, roles)}
         if class_name not in classes:
             raise unknown(f"{what} in {file}:", class_name, classes)
         if missing := sorted(classes[class_name].__abstractmethods__):

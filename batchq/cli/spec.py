@@ -38,7 +38,7 @@ class Spec:
 
     def choose_learners(self, names: list[str]) -> None:
         """Other learners, with the settings of the first one so far."""
-        settings = {key: value for key, value in self.learners[0].items() if key != "label"}
+        settings = {key: value for table in self.learners[:1] for key, value in table.items() if key != "label"}
         self.learners = [settings | {"name": name if ":" not in name else str(Path(name).absolute())} for name in names]
 
     def make_world(self) -> Any:
@@ -46,6 +46,8 @@ class Spec:
 
     def make_learner(self) -> Any:
         """One learner, or a {label: learner} dict."""
+        if not self.learners:
+            raise BatchqError("learner is empty: give at least one")
         made = {}
         for table in self.learners:
             settings = {key: value for key, value in table.items() if key != "label"}

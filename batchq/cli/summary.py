@@ -30,7 +30,7 @@ def print_summary(result: "xr.Dataset", world: Any, learner: Any, seconds: float
     shown = np.arange(means.size) if means.size <= ALL_CELLS else np.argsort(-means, kind="stable")[:BEST_CELLS]
     table = Table(box=box.SIMPLE_HEAD)
     for heading in (*names, "mean", "sd", "min", "max", ""):
-        table.add_column(str(heading), justify="right", overflow="fold")
+        table.add_column(str(heading), justify="right")
     digits = int(np.clip(3 - np.floor(np.log10(np.abs(means).max() or 1)), 0, 12))
     for at in shown:
         runs = scores[at]
@@ -42,7 +42,8 @@ def print_summary(result: "xr.Dataset", world: Any, learner: Any, seconds: float
         )
     which = f", in the best {BEST_CELLS} of {means.size:,} cells" if shown.size < means.size else ""
     console.print(f"\nMean {title} of a run, across {scores.shape[1]:,} seeds{which}:")
-    console.print(table, soft_wrap=False)
+    console.width = 10_000  # a row stays on one line, whatever the terminal's width
+    console.print(table)
 
     for trouble in _troubles(result):
         console.print(trouble)

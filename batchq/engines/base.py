@@ -9,9 +9,13 @@ import jax
 from batchq.core.program import Inputs, Limit
 from batchq.core.step import Run
 
-# XLA's YNN fusions give wrong matrix-vector products in jaxlib 0.10.2 (jax#39103), and make sums depend
-# on the block's size. The wider vectors are worth a quarter of the speed where the CPU has them.
-_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
+_CPU_OPTIONS = {
+    # These fusions give wrong matrix-vector products in jaxlib 0.10.2 (jax#39103), and sums that depend on the block.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_prefer_vector_width": 512,
+    # Every core has a block of its own already.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
 
 
 class Engine(Protocol):

@@ -1,13 +1,16 @@
 """The scan engine: `vmap` over runs and a JAX loop over time. It runs any JAX function on any device."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.core import JaxprEqn
 
 from batchq.core import portable
+from batchq.core.jaxprs import bind, rewritten
 from batchq.core.program import PER_RUN, Inputs, Limit, Program
 from batchq.core.sampler import blocks
 from batchq.core.step import Run
@@ -57,7 +60,7 @@ class Scan:
         return after._replace(time=jnp.broadcast_to(after.time, run.time.shape))
 
     def _step(self, inputs: Inputs, run: Run, limit: Limit, words: Array) -> Run:
-        step = portable.for_xla(lambda run: self.program.step(inputs, run, words)[0])
+        step = _with_quick_ranks(portable.for_xla(lambda run: self.program.step(inputs, run, words)[0]))
         return step(run) if self.lockstep else unless(limit.reached(run), step, run)
 
     def _draw(self, inputs: Inputs, time: Array) -> Array:
@@ -71,3 +74,22 @@ def _unpack(packed: Array) -> Array:
     """One step's blocks as words, (word, run)."""
     words = packed[:, None] >> np.array([[0], [32]], np.uint64)
     return words.astype(jnp.uint32).reshape(-1, packed.shape[-1])
+
+
+def _with_quick_ranks(function: Callable) -> Callable:
+    """`function`, with each `cumsum` of a short mask done by counting bits. XLA's own takes a fifth of a step."""
+    masks = set()
+
+    def note(eqn: JaxprEqn, x: Array) -> Array:
+        if x.dtype == bool and x.ndim == 1 and x.size <= 32:
+            masks.add(eqn.outvars[0])
+        return bind(eqn, [x])[0]
+
+    def cumsum(eqn: JaxprEqn, x: Array) -> Array:
+        if not any(eqn.invars[0] is mask for mask in masks) or eqn.params["reverse"]:
+            return NotImplemented
+        places = np.arange(x.size, dtype=np.uint32)
+        bits = jnp.sum(x.astype(jnp.uint32) << places, dtype=jnp.uint32)
+        return lax.population_count(bits << (31 - places)).astype(x.dtype)
+
+    return rewritten(function, {"convert_element_type": note, "cumsum": cumsum})

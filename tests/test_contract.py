@@ -1,0 +1,72 @@
+"""What every world and every learner must do. A new built-in is picked up from its package's `__all__`."""
+
+import pickle
+
+import jax
+import numpy as np
+import pytest
+import xarray as xr
+from examples import LEARNERS, WORLDS, Corridor, Shop, name
+
+import batchq as bq
+
+PAIRS = [(world, bq.learners.ExpectedSarsa()) for world in [*WORLDS, Corridor()]] + [(Shop(), x) for x in LEARNERS]
+pairs = pytest.mark.parametrize(("world", "learner"), PAIRS, ids=name)
+STEPS = 600
+
+
+@pytest.mark.parametrize("component", [*WORLDS, *LEARNERS], ids=name)
+def test_it_is_a_documented_frozen_pytree(component):
+    leaves, structure = jax.tree.flatten(component)
+    assert jax.tree.unflatten(structure, leaves) == pickle.loads(pickle.dumps(component)) == component
+    assert component.replace() == component
+    assert vars(type(component))["__doc__"]
+    with pytest.raises(AttributeError):
+        component.anything = 1
+
+
+@pytest.mark.parametrize("world", WORLDS, ids=name)
+def test_a_world_labels_every_state_and_action(world):
+    assert len(set(world.state_labels)) == world.n_states
+    assert len(set(world.action_labels)) == world.n_actions
+
+
+@pairs
+def test_a_run_in_a_sweep_is_the_run_that_rollout_gives_and_its_steps_add_up(world, learner, x64):
+    result = bq.sweep(world, learner, seeds=[3, 7, 11], steps=STEPS, windows=3, record=["visits"], engine="scan")
+    table = result["q" if "q" in result else "v"]
+    alone, run = bq.rollout(world, learner, 7, STEPS), result.sel(seed=7)
+    t = jax.tree.map(np.asarray, alone.transitions)
+
+    np.testing.assert_array_equal(table.sel(seed=7), alone.q)
+    assert not np.array_equal(result.visits.sel(seed=3), run.visits), "the seed must matter"
+    assert not result.diverged.any()
+
+    visits = np.zeros((world.n_states, world.n_actions), int)
+    np.add.at(visits, (t.state, t.action), 1)
+    np.testing.assert_array_equal(run.visits, visits)
+    np.testing.assert_allclose(run.reward, t.reward.reshape(3, -1).mean(axis=1), atol=1e-12)
+    np.testing.assert_allclose(run.mean_reward, t.reward.mean(), atol=1e-12)
+
+    going = ~(t.terminated | t.truncated)[:-1]
+    np.testing.assert_array_equal(t.state[1:][going], t.next_state[:-1][going])
+    assert t.next_allowed[np.arange(STEPS - 1), t.action[1:]][going].all()
+    assert not (t.terminated & t.truncated).any()
+    assert run.get("episodes_run", 0) == (t.terminated | t.truncated).sum()
+
+
+@pytest.mark.parametrize("learner", LEARNERS, ids=name)
+def test_a_learner_stands_still_while_others_finish_their_episodes(learner):
+    together = bq.sweep(Shop(), learner, seeds=40, episodes=30, windows=7, engine="scan").sel(seed=5)
+    alone = bq.sweep(Shop(), learner, seeds=[5], steps=int(together.steps_run), engine="scan").sel(seed=5)
+    xr.testing.assert_equal(together.drop_dims("episode"), alone.drop_dims("step"))
+
+
+@pairs
+def test_it_works_in_32_bit_jax_under_jit_and_vmap(world, learner):
+    def run(seed, world, learner):
+        return bq.rollout(world, learner, seed, 50)
+
+    runs = jax.jit(jax.vmap(run, (0, None, None)))(np.arange(2), world, learner)
+    assert runs.q.dtype == np.float32
+    assert np.isfinite(runs.q).all() and not runs.fault.code.any()

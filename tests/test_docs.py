@@ -1,0 +1,35 @@
+"""The Python in the docs runs. The blocks of one page run in order, as one script."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import batchq as bq
+
+ROOT = Path(__file__).parents[1]
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    sweep, results = bq.sweep, []
+
+    def shortened(*components, **options):
+        if options.get("steps", 0) > 2000 and "windows" not in options:
+            options["steps"] = 2000
+        results.append(sweep(*components, **options))
+        return results[-1]
+
+    monkeypatch.setattr(bq, "sweep", shortened)
+    monkeypatch.chdir(tmp_path)
+    Path("page.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)))
+    runpy.run_path("page.py", run_name="__main__")
+    assert not any(result.diverged.any() for result in results)
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\(([^):#]+)[)#]", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
