@@ -1,16 +1,39 @@
 """Whole populations of tabular reinforcement learners at once."""
 
-from batchq import learners, worlds
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from batchq import learners, schedules, worlds
 from batchq.core.chance import Chance
 from batchq.core.component import Component
 from batchq.core.errors import BatchqError, Fault
 from batchq.core.fields import Axis, Probability, Range
-from batchq.core.learner import Learner, Observation, Transition
+from batchq.core.learner import FixedPoint, Learner, Observation, Transition
 from batchq.core.recorders import Snapshot, Sum
 from batchq.core.rollout import rollout
 from batchq.core.world import Step, World
+from batchq.learners import FixedPolicy
 from batchq.sweeps.store import load
 from batchq.sweeps.sweep import sweep
+from batchq.sweeps.truth import PolicyValue, QError, Regret
+
+if TYPE_CHECKING:
+    from batchq.analysis.evaluate import evaluate
+    from batchq.exact.solve import best_reward_rate, solve
+
+# These need SciPy or xarray, which load when first used.
+_LAZY = {"best_reward_rate": "exact.solve", "evaluate": "analysis.evaluate", "solve": "exact.solve"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'batchq' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"batchq.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
 
 __all__ = [
     "Axis",
@@ -18,18 +41,27 @@ __all__ = [
     "Chance",
     "Component",
     "Fault",
+    "FixedPoint",
+    "FixedPolicy",
     "Learner",
     "Observation",
+    "PolicyValue",
     "Probability",
+    "QError",
     "Range",
+    "Regret",
     "Snapshot",
     "Step",
     "Sum",
     "Transition",
     "World",
+    "best_reward_rate",
+    "evaluate",
     "learners",
     "load",
     "rollout",
+    "schedules",
+    "solve",
     "sweep",
     "worlds",
 ]

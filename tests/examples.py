@@ -97,3 +97,32 @@ def name(component):
 def within(observed, expected, standard_error, slack=0.0):
     """Four standard errors: a right answer fails once in 16,000 choices of seeds."""
     return np.all(np.abs(np.asarray(observed) - expected) <= 4 * np.asarray(standard_error) + slack)
+
+
+class Arrays(bq.World):
+    """Any small MDP: `p` is (state, action, next state), `r` is (state, action), and `ends` marks terminal states."""
+
+    p: np.ndarray
+    r: np.ndarray
+    ends: np.ndarray
+
+    @property
+    def n_states(self):
+        return self.r.shape[0]
+
+    @property
+    def n_actions(self):
+        return self.r.shape[1]
+
+    def start(self, chance):
+        return 0
+
+    def step(self, state, action, chance):
+        after = chance.categorical(self.p[state, action])
+        return bq.Step(after, self.r[state, action], self.ends[after])
+
+
+def maze(moves, ends=()):
+    """A world with no chance, from a (next state, reward) for each state and action."""
+    after, r = np.moveaxis(np.array(moves), -1, 0)
+    return Arrays(np.eye(len(r))[after.astype(int)], r * 1.0, np.isin(range(len(r)), ends))

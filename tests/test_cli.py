@@ -111,3 +111,15 @@ def test_list_shows_every_built_in(batchq):
     code, printed = batchq("list")
     first_words = {bare(line.split()[0]) for line in printed.splitlines() if line.strip()}
     assert code == 0 and {bare(type(x).__name__) for x in WORLDS + LEARNERS} <= first_words
+
+
+def test_solve_prints_the_table_and_each_best_action(batchq):
+    code, printed = batchq("solve track --gamma 0.95 --epsilon 0.1 --method value-iteration")
+    assert code == 0 and "state down stay up best 1 17.2841 16.3211 15.7945 down" in " ".join(printed.split())
+    assert "true state" in batchq("solve marked-track --world size=3")[1]
+    assert batchq("solve track --gamma 1")[1].startswith("error: Track has unbounded values")
+
+
+def test_a_schedule_from_flags(batchq):
+    batchq("sweep track --alpha visit-decay --set alpha.power=0.6,1 --set explore=fixed-policy --steps 5 --out a.nc")
+    assert bq.load("a.nc").alpha_power.values.tolist() == [0.6, 1]

@@ -68,7 +68,7 @@ def test_sarsa_takes_the_action_that_it_backed_up_unless_the_episode_is_over(end
 )
 def test_how_often_each_action_is_taken(ties, row, allowed, greedy):
     learner, n, allowed = QLearning(epsilon=0.3, ties=ties), 20_000, np.array(allowed, bool)
-    memory, seen = memory_of(learner, [row, Q[1]]), bq.Observation(0, allowed, 0)
+    memory, seen = memory_of(learner, [row, Q[1]]), bq.Observation(0, jnp.array(allowed), 0)
     actions = jax.vmap(lambda time: learner.act(memory, seen, sampler(0, time)))(jnp.arange(n))
     p = 0.3 * allowed / allowed.sum() + 0.7 * np.array(greedy)
     assert within(np.bincount(actions, minlength=3) / n, p, np.sqrt(p * (1 - p) / n))

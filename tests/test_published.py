@@ -1,9 +1,16 @@
 """Small, seeded versions of the scripts in experiments/."""
 
 import cliff
+import convergence
+import hidden_marks
 import neal_spread
+import numpy as np
 import pytest
+import td0
+import trap
 from examples import within
+
+import batchq as bq
 
 SPREAD = {  # mean and sd of 256 runs of a separate plain loop
     ("Track", "last"): (0.8391, 0.0126),
@@ -28,3 +35,44 @@ def test_figure_6_3_on_the_cliff():
     for learner, published in cliff.PUBLISHED.items():
         runs = returns.sel(learner=learner)
         assert within(runs.mean("seed"), published, runs.std("seed") / 300**0.5, slack=0.5)
+
+
+def test_the_trap_holds_an_agent_that_neither_explores_nor_hopes():
+    result = trap.run(seeds=60, epsilon=[0, 0.01, 0.5])
+    stuck, escaped = result.sel(untried=-100, epsilon=0), (abs(result.worth - 97) < 1e-9).mean("seed")
+    assert (stuck.episode_return == -7).all() and (stuck.q.sel(state=0).max("action") == -7).all()
+    assert (escaped.sel(untried=100) == 1).all()
+    never, seldom, often = escaped.sel(untried=-100)
+    assert never == 0 and seldom + 4 * (0.5 / 60) ** 0.5 < often  # a difference of shares has at most that error
+
+
+def test_convergence_and_each_of_its_conditions():
+    error = convergence.conditions(seeds=16, steps=400_000)
+    fall = np.log10(error.isel(step=-2) / error.isel(step=-1))  # over the last tenfold of steps
+    mean, se = fall.mean("seed"), fall.std("seed") / 16**0.5
+    for power in (0.6, 0.8, 1):
+        assert (mean - 4 * se).sel(learner=f"1/n^{power}") > 0
+    assert within(mean.sel(learner="constant 0.1"), 0, se.sel(learner="constant 0.1"))
+    assert error.sel(learner=["1/n^0.6", "1/n^0.8"]).isel(step=-1).max() < error.sel(learner="constant 0.1").min()
+    assert error.sel(learner=["1/n^2", "starved"]).min() > 10
+
+
+def test_one_over_n_is_slow_as_gamma_nears_one():
+    error = convergence.slowness(seeds=16, steps=400_000).sel(alpha_power=1, gamma=[0.8, 0.9, 0.99])
+    fall = np.log10(error.isel(step=-2) / error.isel(step=-1))
+    assert within(fall.mean("seed"), 1 - error.gamma.values, fall.std("seed") / 16**0.5, slack=0.01)
+
+
+def test_td0_reaches_the_exact_v():
+    v = td0.run(seeds=64, steps=200_000).v
+    exact = bq.evaluate(bq.worlds.Track(), td0.POLICY, td0.GAMMA).v
+    assert within(v.mean("seed"), exact, v.std("seed") / 64**0.5) and v.std("seed").max() < 0.01 * exact.min()
+
+
+def test_a_bit_of_memory_wins_back_part_of_what_hiding_the_marks_costs(monkeypatch):
+    for name in ("MarkedTrack", "MemoryTrack"):
+        world, alpha, _, his = neal_spread.LECTURE[name]
+        monkeypatch.setitem(neal_spread.LECTURE, name, (world.replace(size=6), alpha, 300_000, his))
+    hidden, remembered = (hidden_marks.rates(name, seeds=24) for name in ("MarkedTrack", "MemoryTrack"))
+    assert remembered.mean() - hidden.mean() > 4 * ((remembered.var() + hidden.var()) / 24) ** 0.5
+    assert remembered.max() < bq.best_reward_rate(bq.worlds.MarkedTrack(size=6))

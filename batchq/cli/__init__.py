@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from batchq.cli import catalogue, sweep
+from batchq.cli import catalogue, solve, sweep
 from batchq.core.errors import BatchqError
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("sweep", no_args_is_help=True)(sweep.command)
+app.command("solve", no_args_is_help=True)(solve.command)
 app.command("list")(catalogue.command)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from batchq import learners, worlds
+from batchq import learners, schedules, worlds
 from batchq.core.component import Component
 from batchq.core.errors import BatchqError, unknown
 from batchq.core.learner import Learner
@@ -20,7 +20,7 @@ from batchq.core.world import World
 
 def built_in(roles: Any) -> dict[str, type[Component]]:
     """The classes that can fill a role, by their names on the command line: `expected-sarsa`."""
-    classes = [getattr(module, name) for module in (worlds, learners) for name in module.__all__]
+    classes = [getattr(module, name) for module in (worlds, learners, schedules) for name in module.__all__]
     return {
         re.sub(r"(?<=[a-zA-Z])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "-", cls.__name__).lower(): cls
         for cls in classes
@@ -77,7 +77,8 @@ def _import(path: Path) -> ModuleType:
 def command() -> None:
     """Show the built-in worlds and learners, with their fields and defaults."""
     console = Console(markup=False, highlight=False)
-    for title, role in (("world", World), ("learner", Learner)):
+    roles = {"world": World, "learner": Learner, "alpha, epsilon": schedules.Schedule, "explore": learners.Exploration}
+    for title, role in roles.items():
         table = Table(title, "what it is", "fields", box=None, padding=(0, 1, 1, 1))
         table.columns[0].no_wrap = True
         for name, cls in built_in((role,)).items():
@@ -85,6 +86,7 @@ def command() -> None:
             table.add_row(name, inspect.cleandoc(cls.__doc__ or "").partition("\n")[0], " ".join(fields))
         console.print(table)
     console.print("Set a world's field with --world slip=0.1, and a learner's with --set ties=last.")
+    console.print("Set a schedule's with --alpha visit-decay --set alpha.power=0.8.")
     console.print("For a class of your own, write file.py:Class in place of a name.")
 
 

@@ -84,7 +84,7 @@ class Spec:
             axis = _keyed(value, ["axis", "values"], f"key in {field.name}:")
             return Axis(axis["axis"], self._value(field, axis.get("values")))
         if isinstance(value, str) and field.choices:
-            return value if value in field.choices else value.lower()
+            return next((choice for choice in field.choices if bare(str(choice)) == bare(value)), value)
         if isinstance(value, str | dict) and field.components:
             return self._make(_table(value, field.name), field.components, field.name)
         return value

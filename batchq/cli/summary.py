@@ -3,9 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from rich import box
-from rich.console import Console
-from rich.table import Table
+
+from batchq.cli.printing import print_table
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -14,9 +13,8 @@ ALL_CELLS, BEST_CELLS = 60, 20  # a larger grid shows only its best cells
 
 
 def print_summary(result: "xr.Dataset", world: Any, learner: Any, seconds: float) -> None:
-    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     for component in (world, *(learner.values() if isinstance(learner, dict) else [learner])):
-        console.print(repr(component))
+        print(repr(component))
 
     title, score = "reward per step", result.mean_reward
     if "episode" in result.dims:
@@ -28,26 +26,24 @@ def print_summary(result: "xr.Dataset", world: Any, learner: Any, seconds: float
 
     means = scores.mean(axis=1)
     shown = np.arange(means.size) if means.size <= ALL_CELLS else np.argsort(-means, kind="stable")[:BEST_CELLS]
-    table = Table(box=box.SIMPLE_HEAD)
-    for heading in (*names, "mean", "sd", "min", "max", ""):
-        table.add_column(str(heading), justify="right")
+    rows = []
     digits = int(np.clip(3 - np.floor(np.log10(np.abs(means).max() or 1)), 0, 12))
     for at in shown:
         runs = scores[at]
         figures = (means[at], runs.std(ddof=1) if runs.size > 1 else np.nan, runs.min(), runs.max())
-        table.add_row(
-            *(_label(values[at]) for values in labels),
-            *("-" if np.isnan(figure) else f"{figure:,.{digits}f}" for figure in figures),
-            "highest" if means.size > 1 and means[at] == means.max() else "",
+        rows.append(
+            [
+                *(_label(values[at]) for values in labels),
+                *("-" if np.isnan(figure) else f"{figure:,.{digits}f}" for figure in figures),
+                "highest" if means.size > 1 and means[at] == means.max() else "",
+            ]
         )
     which = f", in the best {BEST_CELLS} of {means.size:,} cells" if shown.size < means.size else ""
-    console.print(f"\nMean {title} of a run, across {scores.shape[1]:,} seeds{which}:")
-    console.width = 10_000  # a row stays on one line, whatever the terminal's width
-    console.print(table)
-
+    print(f"\nMean {title} of a run, across {scores.shape[1]:,} seeds{which}:")
+    print_table([*names, "mean", "sd", "min", "max", ""], rows)
     for trouble in _troubles(result):
-        console.print(trouble)
-    console.print(f"{scores.size:,} runs, {int(result.steps_run.sum()):,} steps, {seconds:.1f} s")
+        print(trouble)
+    print(f"{scores.size:,} runs, {int(result.steps_run.sum()):,} steps, {seconds:.1f} s")
 
 
 def _troubles(result: "xr.Dataset") -> list[str]:

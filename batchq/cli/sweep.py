@@ -20,19 +20,18 @@ def _flag(panel: str, metavar: str, text: str, *names: str) -> Any:
 
 def command(
     target: Annotated[
-        str,
-        Argument(metavar="WORLD", help="A name from `batchq list`, file.py:Class, or an experiment's .toml file."),
+        str, Argument(metavar="WORLD", help="A name from `batchq list`, file.py:Class, or an experiment's .toml file.")
     ],
     learner: Annotated[
-        str | None,
-        _flag(GRID, "NAMES", f"Names from `batchq list`, or file.py:Class. Default: {DEFAULT_LEARNER}."),
+        str | None, _flag(GRID, "NAMES", f"Names from `batchq list`, or file.py:Class. Default: {DEFAULT_LEARNER}.")
     ] = None,
-    alpha: Annotated[str | None, _flag(GRID, "VALUES", "The step size, from 0 to 1. Default: 0.1.")] = None,
+    alpha: Annotated[
+        str | None, _flag(GRID, "VALUES", "The step size, from 0 to 1, or a schedule. Default: 0.1.")
+    ] = None,
     epsilon: Annotated[str | None, _flag(GRID, "VALUES", "How often to act at random. Default: 0.1.")] = None,
     gamma: Annotated[str | None, _flag(GRID, "VALUES", "The discount, from 0 to 1. Default: 0.95.")] = None,
     settings: Annotated[
-        list[str] | None,
-        _flag(GRID, "FIELD=VALUES", "Any field of the learner, as ties=last. Repeatable.", "--set"),
+        list[str] | None, _flag(GRID, "FIELD=VALUES", "Any field of the learner, as ties=last. Repeatable.", "--set")
     ] = None,
     world: Annotated[
         list[str] | None, _flag(GRID, "FIELD=VALUES", "A field of the world, as slip=0,0.1. Repeatable.")
@@ -48,7 +47,9 @@ def command(
     windows: Annotated[
         str | None, _flag(OUTPUT, "N", "Points on each learning curve: a count, or their ends. Default: 100.")
     ] = None,
-    record: Annotated[str | None, _flag(OUTPUT, "NAMES", "Extras to record: visits.")] = None,
+    record: Annotated[
+        str | None, _flag(OUTPUT, "NAMES", "Extras to record: visits, q_error, policy_value, regret.")
+    ] = None,
     keep_q: Annotated[bool | None, _flag(OUTPUT, "", "Keep each run's final table. Default: keep.")] = None,
     engine: Annotated[str | None, _flag(MACHINE, "NAME", "auto (the default) or scan.")] = None,
     dtype: Annotated[str | None, _flag(MACHINE, "NAME", "Of the tables: float64 (the default) or float32.")] = None,

@@ -1,20 +1,36 @@
 """What a state is worth, given its row of Q. Learners and exact solvers share these definitions.
 
-Actions lie along the last axis, and `allowed` masks them. A state with no allowed action is terminal,
-and what these functions say of it means nothing.
+They take JAX or NumPy arrays. Actions lie along the last axis, and `allowed` masks them. A state with no
+allowed action is terminal, and what these functions say of it means nothing.
 """
 
-import jax.numpy as jnp
-from jax import Array
-from jax.typing import ArrayLike
+from typing import Any, Literal
+
+Ties = Literal["random", "first", "last"]
 
 
-def greedy_value(q: Array, allowed: Array) -> Array:
+def greedy_value(q: Any, allowed: Any) -> Any:
     """max_a Q(s, a)"""
-    return jnp.max(jnp.where(allowed, q, -jnp.inf), axis=-1)
+    xp = q.__array_namespace__()
+    return xp.max(xp.where(allowed, q, -xp.inf), axis=-1)
 
 
-def epsilon_greedy_value(q: Array, allowed: Array, epsilon: ArrayLike) -> Array:
+def epsilon_greedy_value(q: Any, allowed: Any, epsilon: Any) -> Any:
     """epsilon * mean_a Q(s, a) + (1 - epsilon) * max_a Q(s, a)"""
-    mean = jnp.sum(jnp.where(allowed, q, 0), axis=-1) / jnp.sum(allowed, axis=-1, dtype=q.dtype)
+    xp = q.__array_namespace__()
+    mean = xp.sum(xp.where(allowed, q, 0), axis=-1) / xp.sum(allowed, axis=-1, dtype=q.dtype)
     return epsilon * mean + (1 - epsilon) * greedy_value(q, allowed)
+
+
+def greedy(q: Any, allowed: Any, ties: Ties) -> Any:
+    """A mask of the actions that a greedy learner may take: all the best, or the first or last of them."""
+    best = allowed & ~(q < greedy_value(q, allowed)[..., None])  # written so that a row of NaN has a best action
+    if ties == "random":
+        return best
+    rank = best.cumsum(axis=-1, dtype="int32")
+    return best & (rank == (1 if ties == "first" else rank[..., -1:]))
+
+
+def tie_rule(field: Any) -> Ties:
+    """The rule of a learner whose `ties` field holds this. One that has no such field is taken to choose at random."""
+    return field if field in ("first", "last") else "random"

@@ -31,7 +31,7 @@ class Chance(ABC):
         """True with probability `p`."""
         if isinstance(p, int | float):
             Range(0, 1).check("the p of chance.bernoulli", p)
-        return self._bernoulli(_floating(p), self._begin(shape, jnp.shape(jnp.asarray(p))))
+        return self._bernoulli(jnp.asarray(p, float), self._begin(shape, jnp.shape(jnp.asarray(p))))
 
     def integer(self, n: ArrayLike, shape: Shape = ()) -> Array:
         """One of 0 to `n` - 1, each as likely, as an int32. `n` may be traced."""
@@ -43,7 +43,7 @@ class Chance(ABC):
 
     def categorical(self, probs: ArrayLike, shape: Shape = ()) -> Array:
         """An index into the last axis of `probs`, in proportion to its entry, as an int32."""
-        probs = _floating(probs)
+        probs = jnp.asarray(probs, float)
         if probs.ndim == 0 or probs.shape[-1] == 0:
             raise BatchqError("the probs of chance.categorical must be an array with one entry an outcome")
         return self._categorical(probs, self._begin(shape, probs.shape[:-1]))
@@ -95,8 +95,3 @@ class Chance(ABC):
 
     @abstractmethod
     def _loop(self, n: ArrayLike, body: Callable[[Array, Any, "Chance"], Any], carry: Any) -> Any: ...
-
-
-def _floating(value: ArrayLike) -> Array:
-    array = jnp.asarray(value)
-    return array.astype(float if not jnp.issubdtype(array.dtype, jnp.floating) else jnp.result_type(array, "float32"))

@@ -96,6 +96,13 @@ class Component:
         """A copy with some fields changed."""
         return type(self)(**self.settings() | changes)
 
+    def at(self, values: dict[tuple[str, ...], Any]) -> Self:
+        """One cell of a grid: a copy with a value for each path in `axes`."""
+        changes = {path[0]: value for path, value in values.items() if len(path) == 1}
+        for name in {path[0] for path in values} - changes.keys():
+            changes[name] = vars(self)[name].at({path[1:]: x for path, x in values.items() if path[0] == name})
+        return self.replace(**changes) if changes else self
+
     def __repr__(self) -> str:
         def show(value: Any) -> str:
             return f"<array {value.shape}>" if isinstance(value, np.ndarray) else repr(value)

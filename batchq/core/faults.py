@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from batchq.core.checked import CheckedWorld
+
 
 class Code(IntEnum):
     NONE = 0
@@ -16,13 +18,18 @@ class Code(IntEnum):
     REWARD = 5
 
 
-MESSAGES = {
+_MESSAGES = {
     Code.STATE: "{world} gave the state {value}, but n_states is {n_states}, so states run from 0 to {last_state}",
     Code.NO_ACTION: "{world}.allowed allows no action in state {value}, where the episode has not terminated",
     Code.ACTION: "{learner}.act chose the action {value}, but n_actions is {n_actions}",
     Code.FORBIDDEN: "{learner}.act chose the action {value}, which {world}.allowed forbids",
     Code.REWARD: "{world}.step gave a reward that is NaN or infinite, in state {value}",
 }
+
+
+def message(code: Any, value: Any, world: CheckedWorld, learner: str = "") -> str:
+    sizes = {"n_states": world.n_states, "last_state": world.n_states - 1, "n_actions": world.n_actions}
+    return _MESSAGES[Code(int(code))].format(world=world.name, learner=learner, value=int(value), **sizes)
 
 
 class FirstFault(NamedTuple):

@@ -32,6 +32,13 @@ class Range:
             raise BatchqError(f"{name} must be {bounds}, got {value}")
 
 
+@dataclass(frozen=True)
+class Rank:
+    """How many dimensions an array field has. If it also takes a number, a list of fewer makes an axis."""
+
+    ndim: int
+
+
 Probability = Annotated[float, Range(0, 1)]
 Finite = Annotated[float, Range()]
 
@@ -67,6 +74,11 @@ def whole_number(name: str, value: Any, low: float = -math.inf, high: float = ma
     return value
 
 
+def probability(name: str, value: Any) -> float:
+    """`value` as one float from 0 to 1."""
+    return Field.annotated(name, Probability).single(value)
+
+
 @dataclass(frozen=True)
 class Field:
     """One field of a component: the types that its annotation admits, and their bounds."""
@@ -75,6 +87,7 @@ class Field:
     kinds: tuple[Any, ...]
     choices: tuple[Any, ...]
     bounds: Range | None
+    rank: int | None
 
     @classmethod
     def annotated(cls, name: str, annotation: Any, inherited: "Field | None" = None) -> "Field":
@@ -84,9 +97,10 @@ class Field:
         parts = list(_parts(annotation))
         return cls(
             name,
-            kinds=tuple(kind for kind, _ in parts if kind not in (Literal, Range)),
+            kinds=tuple(kind for kind, _ in parts if kind not in (Literal, Range, Rank)),
             choices=tuple(choice for kind, choice in parts if kind is Literal),
             bounds=next((bounds for kind, bounds in parts if kind is Range), None),
+            rank=next((rank.ndim for kind, rank in parts if kind is Rank), None),
         )
 
     @property
@@ -112,12 +126,17 @@ class Field:
             return value
         if isinstance(value, Axis):
             return self._axis(value)
-        if self.scalar and is_sequence(value):
+        if is_sequence(value) and (self.scalar or self._lists_alternatives(value)):
             return self._axis(Axis(None, value))
-        return self._single(value)
+        return self.single(value)
+
+    def _lists_alternatives(self, values: Any) -> bool:
+        """Whether a sequence in an array field is an axis after all: of parts, or of numbers in place of a table."""
+        flat = len(values) > 0 and not any(map(is_sequence, values[:1]))
+        return flat and ((self.rank or 1) > 1 or any(isinstance(value, self.components) for value in values[:1]))
 
     def _axis(self, axis: Axis) -> Axis:
-        if not self.scalar:
+        if not (self.scalar or self.rank or self.components):
             raise BatchqError(f"{self.name} is data that all runs share, so it cannot be swept")
         if axis.name is not None and not (isinstance(axis.name, str) and axis.name.isidentifier()):
             raise BatchqError(f"{self.name}: an Axis needs a name such as 'config', got {axis.name!r}")
@@ -128,14 +147,18 @@ class Field:
         if len(axis.values) > MAX_AXIS_LENGTH:
             raise BatchqError(f"{self.name} has {len(axis.values):,} values; the limit is {MAX_AXIS_LENGTH:,}")
         values = axis.values.tolist() if hasattr(axis.values, "tolist") else axis.values
-        return Axis(axis.name, tuple(self._single(value) for value in values))
+        values = tuple(self.single(value) for value in values)
+        if any(isinstance(value, np.ndarray) for value in values):
+            raise BatchqError(f"{self.name} cannot be swept over arrays: make a dict of learners instead")
+        return Axis(axis.name, values)
 
-    def _single(self, value: Any) -> Any:
+    def single(self, value: Any) -> Any:
         value = _plain(value)
         if (value is None and types.NoneType in self.kinds) or isinstance(value, self.components):
             return value
         if np.ndarray in self.kinds:
-            return self._array(value)
+            number = float in self.kinds and isinstance(value, numbers.Real)
+            return self._number(value) if number else self._array(value)
         if not self.scalar:
             return value
         if isinstance(value, bool):
@@ -171,6 +194,9 @@ class Field:
             raise BatchqError(f"{self.name} must be an array of numbers, got {reprlib.repr(value)}")
         if np.isnan(array).any():
             raise BatchqError(f"{self.name} holds NaN at {np.argwhere(np.isnan(array))[0].tolist()}")
+        if self.bounds and array.size:
+            self.bounds.check(self.name, array.min())
+            self.bounds.check(self.name, array.max())
         array.flags.writeable = False
         return array
 
@@ -181,12 +207,12 @@ def _plain(value: Any) -> Any:
 
 
 def _parts(annotation: Any) -> Iterator[tuple[Any, Any]]:
-    """The types in an annotation as (type, None), with (Literal, choice) and (Range, bounds)."""
+    """The types in an annotation as (type, None), with (Literal, choice), (Range, bounds) and (Rank, rank)."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     kind = origin or annotation
     if origin is Annotated:
         yield from _parts(arguments[0])
-        yield from ((Range, extra) for extra in arguments[1:] if isinstance(extra, Range))
+        yield from ((type(extra), extra) for extra in arguments[1:] if isinstance(extra, Range | Rank))
     elif origin in (typing.Union, types.UnionType):
         for argument in arguments:
             yield from _parts(argument)

@@ -1,7 +1,7 @@
 """`Learner`: what acts and learns, written for one run."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jax import Array
 from jax.typing import ArrayLike
@@ -35,9 +35,29 @@ class Transition(NamedTuple):
     """The episode was cut off by a step limit: bootstrap as usual. Never true with `terminated`."""
     time: Array
 
+    @property
+    def next_observation(self) -> Observation:
+        return Observation(self.next_state, self.next_allowed, self.time + 1)
+
+
+class FixedPoint(NamedTuple):
+    """What a table converges to: the values of the best epsilon-greedy policy, or of a given `FixedPolicy`."""
+
+    gamma: float
+    epsilon: float = 0.0
+    policy: Any = None
+
 
 class Learner(Component, ABC):
     """Subclass this with four pure functions. `memory` is any pytree of arrays."""
+
+    if TYPE_CHECKING:  # an attribute or a field of the subclass
+
+        @property
+        def replan_every(self) -> int | None: ...
+
+    else:
+        replan_every = None
 
     @abstractmethod
     def init(self, world: World, chance: Chance) -> Any:
@@ -54,3 +74,11 @@ class Learner(Component, ABC):
     @abstractmethod
     def values(self, memory: Any) -> Array:
         """What has been learned: Q, of shape (n_states, n_actions), or V, of shape (n_states,)."""
+
+    def replan(self, memory: Any, chance: Chance) -> Any:
+        """Costly work, done after every `replan_every` steps. All runs share that clock, so none pays in between."""
+        return memory
+
+    def fixed_point(self) -> FixedPoint | None:
+        """What `values` converges to, if that is known. `q_error` is measured against it."""
+        return None

@@ -12,8 +12,9 @@ from jax import Array
 
 from batchq.core import step
 from batchq.core.checked import CheckedWorld
+from batchq.core.conform import conform
 from batchq.core.errors import BatchqError, Fault
-from batchq.core.faults import MESSAGES, Code, FirstFault
+from batchq.core.faults import FirstFault, message
 from batchq.core.fields import whole_number
 from batchq.core.jaxprs import always_false
 from batchq.core.learner import Learner, Transition
@@ -60,6 +61,8 @@ class Program:
         self._shared = [isinstance(leaf, np.ndarray) or np.ndim(leaf) > 0 for leaf in leaves]
         self.inputs = Inputs((np.uint32(0), np.uint32(0)), *self.split(leaves))
         """The inputs for `world` and `learner` as they were given, with a key of zeros."""
+        every = learner.replan_every
+        self.replan_every = None if every is None else whole_number("replan_every", every, 1, 2**31 - 1)
         self._survey()
         self.shapes: Run = jax.eval_shape(self.begin, self.inputs)
 
@@ -109,6 +112,12 @@ class Program:
         chance = {stream: sampler(offset) for stream, offset in self._offsets.items()}
         return step.step(*self._bind(inputs), self.rules, run, chance)
 
+    def replan(self, inputs: Inputs, run: Run) -> Any:
+        """The learner's memory after a plan. One is due whenever the time is a multiple of `replan_every`."""
+        _, learner = self._bind(inputs)
+        memory = learner.replan(run.memory, Sampler.at(inputs.key, run.time, Stream.REPLAN))
+        return conform(memory, run.memory, f"{type(learner).__name__}.replan", "the memory from init")
+
     def values(self, inputs: Inputs, memory: Any) -> Array:
         """The learner's table."""
         world, learner = self._bind(inputs)
@@ -122,29 +131,18 @@ class Program:
 
     def explain(self, fault: FirstFault, seed: int, cell: str = "") -> Fault:
         """The error to raise for one run's fault."""
-        message = MESSAGES[Code(int(fault.code))].format(
-            world=self.world.name,
-            learner=type(self.learner).__name__,
-            value=int(fault.value),
-            n_states=self.world.n_states,
-            last_state=self.world.n_states - 1,
-            n_actions=self.world.n_actions,
-        )
+        cause = message(fault.code, fault.value, self.world, type(self.learner).__name__)
         place = ", ".join(filter(None, [f"seed {seed}", f"step {int(fault.time)}", cell]))
-        return Fault(f"{message} ({place})", seed, int(fault.time))
+        return Fault(f"{cause} ({place})", seed, int(fault.time))
 
 
-def check_roles(world: Any, learner: Any) -> None:
-    """Refuse what is not a world and a learner."""
-    for given, role, example in (
-        (world, World, "bq.worlds.Track()"),
-        (learner, Learner, "bq.learners.Sarsa()"),
-    ):
-        if isinstance(given, type) and issubclass(given, role):
-            raise BatchqError(f"{given.__name__} is a class: make one with {given.__name__}()")
-        if not isinstance(given, role):
-            name = role.__name__
-            raise BatchqError(f"{name.lower()} must be a bq.{name}, such as {example}, got {reprlib.repr(given)}")
+def check_role(given: Any, role: type) -> None:
+    """Refuse what is not a `World`, or not a `Learner`."""
+    if isinstance(given, type) and issubclass(given, role):
+        raise BatchqError(f"{given.__name__} is a class: make one with {given.__name__}()")
+    if not isinstance(given, role):
+        name, example = role.__name__, "bq.worlds.Track()" if role is World else "bq.learners.Sarsa()"
+        raise BatchqError(f"{name.lower()} must be a bq.{name}, such as {example}, got {reprlib.repr(given)}")
 
 
 def step_limit(world: World, asked: int | None) -> int | None:

@@ -14,7 +14,7 @@ from batchq.core.errors import BatchqError
 from batchq.core.faults import FirstFault
 from batchq.core.fields import whole_number
 from batchq.core.learner import Learner, Transition
-from batchq.core.program import Inputs, Program, check_roles, step_limit
+from batchq.core.program import Inputs, Program, check_role, step_limit
 from batchq.core.sampler import blocks, in_order
 from batchq.core.step import Rules, Run
 from batchq.core.threefry import key_of
@@ -48,7 +48,8 @@ def rollout(
     >>> jax.jit(jax.vmap(run))(jnp.arange(2), jnp.array([0.1, 0.5])).shape
     (2, 10, 3)
     """
-    check_roles(world, learner)
+    check_role(world, World)
+    check_role(learner, Learner)
     for path in world.axes() | learner.axes():
         raise BatchqError(f"rollout makes one run, but {'.'.join(path)} is a list: use bq.sweep, or jax.vmap")
     steps = whole_number("steps", steps, 1, 2**31 - 1)
@@ -65,6 +66,9 @@ def rollout(
         def advance(carry: tuple[Run, Array, Array], _: None) -> tuple[tuple[Run, Array, Array], Transition]:
             run, total, lost = carry
             run, transition = program.step(inputs, run, in_order(blocks(inputs.key, run.time, program.addresses)))
+            if program.replan_every:
+                due = run.time % program.replan_every == 0
+                run = run._replace(memory=jax.lax.cond(due, lambda: program.replan(inputs, run), lambda: run.memory))
             term = transition.reward - lost  # Kahan's sum, since a plain one stalls in float32
             return (run, total + term, (total + term - total) - term), transition
 

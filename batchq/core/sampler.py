@@ -34,6 +34,7 @@ class Stream(IntEnum):
     WORLD = 3
     UPDATE = 4
     RESTART = 5
+    REPLAN = 6
 
 
 def addresses(stream: Stream, words: int) -> np.ndarray:

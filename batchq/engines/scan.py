@@ -10,11 +10,11 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
 from batchq.core import portable
+from batchq.core.compiling import jit
 from batchq.core.jaxprs import bind, rewritten
 from batchq.core.program import PER_RUN, Inputs, Limit, Program
 from batchq.core.sampler import blocks
 from batchq.core.step import Run
-from batchq.engines.base import jit
 from batchq.engines.hold import unless
 
 CHUNK = 16  # steps whose random words are made together. Made inside a step, XLA remakes them for each use

@@ -1,72 +1,116 @@
 """One-step temporal-difference control. The rules differ only in their targets."""
 
 from abc import abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from batchq.core.bellman import epsilon_greedy_value, greedy_value
+from batchq.core.bellman import Ties, greedy_value
 from batchq.core.chance import Chance
-from batchq.core.fields import Finite, Probability
-from batchq.core.learner import Learner, Observation, Transition
+from batchq.core.errors import BatchqError
+from batchq.core.fields import Probability
+from batchq.core.learner import FixedPoint, Learner, Observation, Transition
 from batchq.core.world import World
-from batchq.learners.exploration import Ties, epsilon_greedy
+from batchq.learners.exploration import EpsilonGreedy, Exploration, Situation
+from batchq.learners.initial import InitialQ, first_table
+from batchq.schedules import Rate, counts_visits, now
 
 
 class Memory(NamedTuple):
     q: Array
-    next_action: Array | None = None
+    visits: Any = None
+    """Of each state and action, if something needs them."""
+    next_action: Any = None
     """An action that the learner has committed itself to, or -1."""
 
 
 class TDLearner(Learner):
-    """Q(s, a) += alpha * (r + gamma * next_value - Q(s, a)), acting epsilon-greedily on Q.
+    """Q(s, a) += alpha * (r + gamma * next_value - Q(s, a)). A new rule of this family defines `next_value`."""
 
-    A new rule of this family defines `next_value`.
-    """
-
-    alpha: Probability = 0.1
+    alpha: Rate = 0.1
     gamma: Probability = 0.95
-    epsilon: Probability = 0.1
-    initial_q: Finite = 0.0
+    epsilon: Rate | None = 0.1
+    initial_q: InitialQ = 0.0
     ties: Ties = "random"
+    explore: Exploration | None = None
+
+    def __init__(self, *ordered: Any, **named: Any) -> None:
+        if named.get("explore") is not None:
+            named.setdefault("epsilon", None)
+            if len(ordered) > 2 or named["epsilon"] is not None:
+                raise BatchqError(f"{type(self).__name__}: give epsilon or explore, not both")
+        super().__init__(*ordered, **named)
+        if self.epsilon is None and self.explore is None:
+            raise BatchqError(f"{type(self).__name__}: epsilon must be a number or a schedule, got None")
 
     @abstractmethod
     def next_value(self, memory: Memory, transition: Transition) -> Array:
         """What the rule takes the next state to be worth."""
 
+    @property
+    def behaviour(self) -> Exploration:
+        return self.explore or EpsilonGreedy(self.epsilon)  # type: ignore[arg-type]
+
+    def situation(self, memory: Memory, seen: Observation) -> Situation:
+        visits = None if memory.visits is None else memory.visits[seen.state]
+        return Situation(*seen, memory.q[seen.state], visits, self.ties)
+
     def init(self, world: World, chance: Chance) -> Memory:
-        return Memory(q=jnp.full((world.n_states, world.n_actions), self.initial_q))
+        self.behaviour.check(world)
+        shape = world.n_states, world.n_actions
+        visits = jnp.zeros(shape, int) if counts_visits(self.alpha, self.behaviour) else None
+        return Memory(first_table("initial_q", self.initial_q, shape, chance), visits)
 
     def act(self, memory: Memory, observation: Observation, chance: Chance) -> Array:
-        return epsilon_greedy(memory.q[observation.state], observation.allowed, self.epsilon, self.ties, chance)
+        return self.behaviour.choose(self.situation(memory, observation), chance)
 
     def update(self, memory: Memory, transition: Transition, chance: Chance) -> Memory:
+        return self.learn(counted(memory, transition), transition)
+
+    def learn(self, memory: Memory, transition: Transition) -> Memory:
         q, s, a = memory.q, transition.state, transition.action
-        future = jnp.where(transition.terminated, 0, self.next_value(memory, transition))
-        target = transition.reward + self.gamma * future
-        return memory._replace(q=q.at[s, a].set(q[s, a] + self.alpha * (target - q[s, a])))
+        alpha = now(self.alpha, None if memory.visits is None else memory.visits[s, a], transition.time)
+        target = transition.reward + self.gamma * jnp.where(
+            transition.terminated, 0, self.next_value(memory, transition)
+        )
+        return memory._replace(q=q.at[s, a].set((q[s, a] + alpha * (target - q[s, a])).astype(q.dtype)))
 
     def values(self, memory: Memory) -> Array:
         return memory.q
 
 
+def counted(memory: Memory, transition: Transition) -> Memory:
+    if memory.visits is None:
+        return memory
+    return memory._replace(visits=memory.visits.at[transition.state, transition.action].add(1))
+
+
 class QLearning(TDLearner):
-    """Off-policy: the target is r + gamma * max Q(s', .). Watkins (1989)."""
+    """Off-policy: the target is r + gamma * max Q(s', .).
+
+    It converges to Q*, however it behaves. Watkins (1989).
+    """
 
     def next_value(self, memory: Memory, transition: Transition) -> Array:
         return greedy_value(memory.q[transition.next_state], transition.next_allowed)
+
+    def fixed_point(self) -> FixedPoint:
+        return FixedPoint(self.gamma)
 
 
 class ExpectedSarsa(TDLearner):
     """Neal's rule: the target is r + gamma * (epsilon * mean Q(s', .) + (1 - epsilon) * max Q(s', .)).
 
-    It converges to the values of the best epsilon-greedy policy, not to Q*.
+    That is the expected Q of its own next action. It converges to the values of the best epsilon-greedy
+    policy, not to Q*.
     """
 
     def next_value(self, memory: Memory, transition: Transition) -> Array:
-        return epsilon_greedy_value(memory.q[transition.next_state], transition.next_allowed, self.epsilon)
+        return self.behaviour.value(self.situation(memory, transition.next_observation))
+
+    def fixed_point(self) -> FixedPoint | None:
+        return self.behaviour.fixed_point(self.gamma)
 
 
 class Sarsa(TDLearner):
@@ -82,11 +126,13 @@ class Sarsa(TDLearner):
         return super().init(world, chance)._replace(next_action=jnp.int32(-1))
 
     def act(self, memory: Memory, observation: Observation, chance: Chance) -> Array:
-        committed = jnp.asarray(memory.next_action)
-        return jnp.where(committed >= 0, committed, super().act(memory, observation, chance))
+        return jnp.where(memory.next_action >= 0, memory.next_action, super().act(memory, observation, chance))
 
     def update(self, memory: Memory, transition: Transition, chance: Chance) -> Memory:
-        ahead = Observation(transition.next_state, transition.next_allowed, transition.time + 1)
-        action = super().act(memory, ahead, chance)
-        memory = super().update(memory._replace(next_action=action), transition, chance)
+        memory = counted(memory, transition)
+        action = super().act(memory, transition.next_observation, chance)
+        memory = self.learn(memory._replace(next_action=action), transition)
         return memory._replace(next_action=jnp.where(transition.terminated | transition.truncated, -1, action))
+
+    def fixed_point(self) -> FixedPoint | None:
+        return self.behaviour.fixed_point(self.gamma)

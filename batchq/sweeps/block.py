@@ -3,18 +3,23 @@
 import functools
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from batchq.core import portable
+from batchq.core.compiling import jit
 from batchq.core.faults import Code, FirstFault
 from batchq.core.program import PER_RUN, Inputs, Program
+from batchq.core.sampler import MAX_STEPS
 from batchq.core.step import Run
-from batchq.engines.base import Engine, jit
+from batchq.engines.base import Engine
 from batchq.sweeps.budget import Budget
 from batchq.sweeps.recording import Column, Recording
+from batchq.sweeps.truth import Reader
 
 CALL_SECONDS = 0.05  # calls to the engine grow to about this long, so that progress and Ctrl-C are prompt
 
@@ -26,19 +31,16 @@ class RunFailed(Exception):
         self.index, self.fault = index, fault
 
 
+@dataclass
 class Runner:
     """Runs the blocks of one program, all of one size, on any number of threads."""
 
-    def __init__(
-        self,
-        program: Program,
-        engine: Engine,
-        budget: Budget,
-        recording: Recording,
-        columns: dict[str, Column],
-    ) -> None:
-        self.program, self.engine = program, engine
-        self.budget, self.recording, self.columns = budget, recording, columns
+    program: Program
+    engine: Engine
+    budget: Budget
+    recording: Recording
+    columns: dict[str, Column]
+    readers: dict[str, Reader]
 
     def compile(self, inputs: Inputs) -> None:
         """Compile for blocks like this one, before any thread needs it."""
@@ -53,32 +55,50 @@ class Runner:
         self._values = batched(self.program.values, run.memory)
         if self.recording.snapshots:
             self._snapshots = batched(functools.partial(self.recording.read, self.program), run.memory)
+        if self.program.replan_every:
+            self._replan = batched(self._replan_if_due, run, jax.ShapeDtypeStruct((size,), bool))
         self.engine.compile(inputs, run)
 
-    def run(self, inputs: Inputs, report: Callable[[np.ndarray], None]) -> dict[str, np.ndarray]:
+    def _replan_if_due(self, inputs: Inputs, run: Run, due: Any) -> Any:
+        return jax.tree.map(functools.partial(jnp.where, due), self.program.replan(inputs, run), run.memory)
+
+    def run(self, inputs: Inputs, cells: np.ndarray, report: Callable[[np.ndarray], None]) -> dict[str, np.ndarray]:
         """The block's variables. `report` hears how much of its budget each run has used, and may raise."""
-        budget, size = self.budget, inputs.key[0].size
-        inputs = jax.device_put(inputs)
-        run = self._begin(inputs)
-        curves = Curves(self.columns, size)
-        stride, now, done = 16, np.zeros(size, int), np.zeros(size, bool)
+        budget, size, every = self.budget, cells.size, self.program.replan_every
+        inputs, end = jax.device_put(inputs), budget.limit(np.full(size, budget.ends.size))
+        run, curves = self._begin(inputs), Curves(self.columns, size)
+        stride, next_plan, now, done = 16, every or MAX_STEPS + 1, np.zeros(size, int), np.zeros(size, bool)
         while not done.all():
-            limit, began = budget.limit(curves.window), time.perf_counter()
-            steps = min(stride, int((limit.time - now).max()))
-            run = self.engine.advance(inputs, run, limit, steps)
+            window_end, began = budget.limit(curves.window), time.perf_counter()
+            limit = window_end._replace(time=np.minimum(window_end.time, next_plan))
+            run = self.engine.advance(inputs, run, limit, min(stride, int((limit.time - now).max())))
 
             seen = _on_host(run)
             if (seen.time - now).max() == stride and time.perf_counter() - began < CALL_SECONDS:
                 stride *= 2
             self._check(inputs, run, seen.fault)
 
-            now, due = seen.time, limit.reached(seen) & ~done & (curves.window < budget.ends.size)
-            if due.any():
-                snapshots = self._snapshots(inputs, run.memory) if self.recording.snapshots else {}
-                run = run._replace(sums=curves.close(np.flatnonzero(due), seen, snapshots))
-            done = budget.limit(np.full(size, budget.ends.size)).reached(seen)
+            # Runs wait for each other at a plan, so that the block pays for it once.
+            now, waiting, finished = seen.time, seen.time == next_plan, end.reached(seen)
+            if every and waiting.any() and (waiting | finished).all():
+                run, next_plan = run._replace(memory=self._replan(inputs, run, waiting)), next_plan + every
+                waiting = np.zeros(size, bool)
+
+            due = np.flatnonzero(window_end.reached(seen) & ~waiting & ~done & (curves.window < budget.ends.size))
+            if due.size:
+                run = run._replace(sums=curves.close(due, seen, self._read(inputs, run, due, cells)))
+            done = finished & ~waiting
             report(np.where(done, budget.total, seen.episodes.finished if budget.episodes else now))  # type: ignore[union-attr]
         return curves.arrays | self._totals(inputs, run, seen)
+
+    def _read(self, inputs: Inputs, run: Run, runs: np.ndarray, cells: np.ndarray) -> dict[str, np.ndarray]:
+        """What is recorded of some runs' tables."""
+        snapshots = self._snapshots(inputs, run.memory) if self.recording.snapshots else {}
+        row = {name: np.asarray(values)[runs] for name, values in snapshots.items()}
+        if self.readers:
+            tables = np.asarray(self._values(inputs, run.memory))[runs]
+            row |= {name: read(tables, cells[runs]) for name, read in self.readers.items()}
+        return row
 
     def _check(self, inputs: Inputs, run: Run, fault: FirstFault) -> None:
         broken = fault.code != 0
@@ -107,9 +127,9 @@ class Curves:
         self.window = np.zeros(size, int)
         self._counts = np.zeros((3, size), int)
 
-    def close(self, runs: np.ndarray, seen: Run, snapshots: dict[str, Any]) -> dict[str, np.ndarray]:
+    def close(self, runs: np.ndarray, seen: Run, snapshots: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """End the windows of some runs, and give the sums with which the block goes on."""
-        row = {name: np.asarray(values)[runs] for name, values in (seen.sums | snapshots).items()}
+        row = {name: values[runs] for name, values in seen.sums.items()} | snapshots
         counts = [seen.time]
         if seen.episodes:
             counts += [seen.episodes.finished, seen.time - seen.episodes.length]
@@ -120,10 +140,7 @@ class Curves:
         with np.errstate(invalid="ignore"):  # a window in which no episode ends has no mean
             row["reward"] = row["reward"] / steps
             if ended:
-                row |= {
-                    "episode_return": row["episode_return"] / ended[0],
-                    "episode_length": ended[1] / ended[0],
-                }
+                row |= {"episode_return": row["episode_return"] / ended[0], "episode_length": ended[1] / ended[0]}
         for name, values in row.items():
             self.arrays[name][runs, self.window[runs]] = values
         self.window[runs] += 1

@@ -13,7 +13,7 @@ import numpy as np
 from batchq.core.component import Component
 from batchq.core.errors import BatchqError
 from batchq.core.learner import Learner
-from batchq.core.program import check_roles
+from batchq.core.program import check_role
 from batchq.core.world import World
 from batchq.sweeps.axes import Coordinates, Space, as_coordinate
 
@@ -31,14 +31,22 @@ class Variant:
     """Flat indices into the grid."""
     leaves: list[Any]
     """Of (world, learner). A float field has a value for each cell; an array field is as it was given."""
+    shared: list[bool]
+    """Which of the leaves are array fields."""
+
+    def at(self, index: int) -> tuple[World, Learner]:
+        """One of the cells."""
+        leaves = [x if shared else float(x[index]) for x, shared in zip(self.leaves, self.shared, strict=True)]
+        return jax.tree.unflatten(jax.tree.structure((self.world, self.learner)), leaves)
 
 
 class Grid:
     """The world's dimensions, then the learners'. Nothing the size of the grid is built until it is asked for."""
 
     def __init__(self, world: World, learner: Any, taken: Collection[str]) -> None:
+        check_role(world, World)
         several = isinstance(learner, Mapping | list | tuple)
-        self.world, self.learners = world, _labelled(world, learner if several else [learner])
+        self.world, self.learners = world, _labelled(learner if several else [learner])
         self._spaces = [Space(world, one, [*taken, "learner"]) for one in self.learners.values()]
 
         first = self._spaces[0]
@@ -100,11 +108,11 @@ class Grid:
         return variants
 
 
-def _labelled(world: World, learners: Any) -> dict[str, Learner]:
+def _labelled(learners: Any) -> dict[str, Learner]:
     if not learners:
         raise BatchqError("learner is empty: give at least one")
     for learner in learners.values() if isinstance(learners, Mapping) else learners:
-        check_roles(world, learner)
+        check_role(learner, Learner)
     if isinstance(learners, Mapping):
         labels, learners = [str(label) for label in learners], list(learners.values())
     else:
@@ -143,29 +151,22 @@ def _groups(space: Space) -> list[np.ndarray]:
 def _variant(space: Space, owners: dict[str, Any], local: np.ndarray, cells: np.ndarray) -> Variant:
     positions = [(field, space.positions(field, local)) for field in space.fields]
 
-    def at(index: int, component: Any, path: tuple[str, ...]) -> Any:
-        chosen = {f.path[-1]: f.values[where[index]] for f, where in positions if f.path[:-1] == path}
-        for name, part in component.settings().items():
-            if isinstance(part, Component) and part.axes():
-                chosen[name] = at(index, part, (*path, name))
-        return component.replace(**chosen) if chosen else component
+    def at(index: int, owner: str) -> Any:
+        return owners[owner].at({f.path[1:]: f.values[where[index]] for f, where in positions if f.path[0] == owner})
 
     for owner, component in owners.items():
         if component.axes() and _checks_itself(component):
             for index in range(1, local.size):
-                at(index, component, (owner,))
+                at(index, owner)
 
-    world, learner = (at(0, component, (owner,)) for owner, component in owners.items())
+    world, learner = at(0, "world"), at(0, "learner")
     swept = {field.path: np.array(field.values)[where] for field, where in positions if field.traced}
     leaves = [
-        swept.get(
-            (owner, *(key.name for key in path)),
-            np.full(local.size, leaf) if isinstance(leaf, float) else leaf,
-        )
+        swept.get((owner, *(key.name for key in path)), np.full(local.size, leaf) if isinstance(leaf, float) else leaf)
         for owner, component in (("world", world), ("learner", learner))
         for path, leaf in jax.tree.leaves_with_path(component)
     ]
-    return Variant(world, learner, cells, leaves)
+    return Variant(world, learner, cells, leaves, [not isinstance(x, float) for x in jax.tree.leaves((world, learner))])
 
 
 def _checks_itself(value: Any) -> bool:

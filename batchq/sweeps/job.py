@@ -1,7 +1,7 @@
 """One variant's share of a sweep: its program, cut into blocks of runs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ from batchq.core.program import Inputs, Program, step_limit
 from batchq.core.step import Rules
 from batchq.core.threefry import key_of
 from batchq.engines.scan import Scan
+from batchq.sweeps import truth
 from batchq.sweeps.block import Runner
 from batchq.sweeps.budget import Budget
 from batchq.sweeps.grid import Variant
@@ -48,7 +49,10 @@ class Job:
                 "an ending nor a step limit: give steps instead, or set max_episode_steps"
             )
         self.columns = recording.columns(self.program, budget)
-        self.runner = Runner(self.program, Scan(self.program, not budget.episodes), budget, recording, self.columns)
+        table = jax.eval_shape(self.program.values, self.program.inputs, self.program.shapes.memory)
+        readers = truth.readers(recording.exact, variant, table.shape)
+        engine = Scan(self.program, lockstep=not budget.episodes)
+        self.runner = Runner(self.program, engine, budget, recording, self.columns, readers)
 
     @property
     def run_bytes(self) -> int:
@@ -65,9 +69,16 @@ class Job:
         """Each run's cell in the grid, and its position among the seeds."""
         return self.variant.cells[runs // len(self.seeds)], runs % len(self.seeds)
 
+    def _padded(self, start: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """The last block is padded with its last run, so that all have one shape."""
+        return np.divmod(np.minimum(np.arange(start, start + size), self.runs - 1), len(self.seeds))
+
+    def run(self, start: int, size: int, report: Callable[[np.ndarray], None]) -> dict[str, np.ndarray]:
+        with jax.enable_x64(True):  # the setting belongs to the thread
+            return self.runner.run(self.inputs(start, size), self._padded(start, size)[0], report)
+
     def inputs(self, start: int, size: int) -> Inputs:
-        """A block's inputs. The last block is padded with its last run, so that all have one shape."""
-        cell, seed = np.divmod(np.minimum(np.arange(start, start + size), self.runs - 1), len(self.seeds))
+        cell, seed = self._padded(start, size)
         seeds = (
             self.seeds.start + seed * self.seeds.step if isinstance(self.seeds, range) else np.take(self.seeds, seed)
         )

@@ -12,9 +12,10 @@ from batchq.core.conform import as_array
 from batchq.core.errors import BatchqError, unknown
 from batchq.core.program import Inputs, Program
 from batchq.core.recorders import Snapshot, Sum
+from batchq.sweeps import truth
 from batchq.sweeps.budget import Budget
 
-EXTRAS = ("visits",)
+EXTRAS = ("visits", *truth.BY_NAME)
 BUILT_IN = (
     *("seed", "state", "action", "step", "episode"),
     *("q", "v", "mean_reward", "steps_run", "diverged", "reward"),
@@ -45,6 +46,7 @@ class Recording:
     visits: bool
     sums: dict[str, Sum]
     snapshots: dict[str, Snapshot]
+    exact: dict[str, truth.Exact]
 
     @classmethod
     def of(cls, record: Any, keep_q: Any) -> "Recording":
@@ -56,25 +58,28 @@ class Recording:
         for item in record if isinstance(record, list | tuple | set) else [record or {}]:
             if isinstance(item, Mapping):
                 for name, recorder in item.items():
-                    _check_recorder(name, recorder, taken=(*BUILT_IN, "learner", "config", *recorders))
+                    own = {name} if type(recorder) is type(truth.BY_NAME.get(name)) else set()
+                    _check_recorder(name, recorder, taken={*BUILT_IN, "learner", "config", *recorders} - own)
                     recorders[name] = recorder
-            elif isinstance(item, Snapshot | Sum):
+            elif isinstance(item, Snapshot | Sum | truth.Exact):
                 raise BatchqError("a recorder needs a name: write record={'my_name': recorder}")
             elif item not in EXTRAS:
                 raise unknown("name in record", item, EXTRAS)
             else:
                 extras.add(item)
+        recorders = {name: r for name, r in truth.BY_NAME.items() if name in extras} | recorders
         return cls(
             keep_q=bool(keep_q),
             visits="visits" in extras,
             sums={name: r for name, r in recorders.items() if isinstance(r, Sum)},
             snapshots={name: r for name, r in recorders.items() if isinstance(r, Snapshot)},
+            exact={name: r for name, r in recorders.items() if isinstance(r, truth.Exact)},
         )
 
     @property
     def names(self) -> list[str]:
-        """Of the user's own recorders."""
-        return [*self.sums, *self.snapshots]
+        """Of the curves that were asked for."""
+        return [*self.sums, *self.snapshots, *self.exact]
 
     def read(self, program: Program, inputs: Inputs, memory: Any) -> dict[str, Array]:
         """One run's snapshots."""
@@ -91,11 +96,7 @@ class Recording:
         columns = {}
         if self.keep_q:
             columns["q" if table.ndim == 2 else "v"] = Column(dict(zip(pairs, table.shape, strict=False)), table.dtype)
-        columns |= {
-            "mean_reward": Column({}, float),
-            "steps_run": Column({}, int),
-            "diverged": Column({}, bool),
-        }
+        columns |= {"mean_reward": Column({}, float), "steps_run": Column({}, int), "diverged": Column({}, bool)}
         columns["reward"] = Column(curve, float)
         if program.rules.episodic:
             columns |= dict.fromkeys(["episode_return", "episode_length"], Column(curve, float))
@@ -107,11 +108,13 @@ class Recording:
         for name, value in ({name: program.shapes.sums[name] for name in self.sums} | snapshots).items():
             own = {f"{name}_dim_{axis}": size for axis, size in enumerate(value.shape)}
             columns[name] = Column(curve | own, value.dtype if name in self.sums else float)
-        return columns
+        return columns | dict.fromkeys(self.exact, Column(curve, float))
 
 
-def _check_recorder(name: Any, recorder: Any, taken: tuple[str, ...]) -> None:
-    if not isinstance(recorder, Snapshot | Sum) or not callable(recorder.function):
+def _check_recorder(name: Any, recorder: Any, taken: set[str]) -> None:
+    if not isinstance(recorder, truth.Exact) and not (
+        isinstance(recorder, Snapshot | Sum) and callable(recorder.function)
+    ):
         raise BatchqError(f"record[{name!r}] must be bq.Snapshot(function) or bq.Sum(function), got {recorder!r}")
     if not isinstance(name, str) or not name.isprintable() or "/" in name or not name[:1].isalnum():
         raise BatchqError(f"a recorder's name must start with a letter or digit and hold no '/', got {name!r}")

@@ -55,10 +55,7 @@ class Result:
 
         leading = self.grid.sizes | {"seed": len(self.seeds)}
         variables = {
-            name: (
-                (*leading, *column.sizes),
-                self.arrays[name].reshape(*leading.values(), *column.sizes.values()),
-            )
+            name: ((*leading, *column.sizes), self.arrays[name].reshape(*leading.values(), *column.sizes.values()))
             for name, column in self.columns.items()
         }
         coordinates: dict[str, Any] = {**self.grid.coordinates(), "seed": np.asarray(self.seeds, np.int64)}

@@ -62,7 +62,8 @@ def sweep(
         max_episode_steps: where an episode is truncated. The default is the world's own limit, or
             100,000 under an episode budget if it has none.
         windows: the points on each learning curve: a count, or the windows' ends.
-        record: a list of extras by name ("visits"), a {name: Snapshot or Sum} dict, or a list of both.
+        record: a list of extras by name ("visits", "q_error", "policy_value", "regret"), a
+            {name: recorder} dict, or a list of both.
         keep_q: whether the result holds each run's final table.
         engine: "auto" or "scan".
         dtype: of the learner's tables, "float64" or "float32". Sums are always float64.

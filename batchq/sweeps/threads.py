@@ -54,8 +54,7 @@ def run_jobs(jobs: list[Job], grid: Grid, budget: Budget, threads: int, progress
 
         cells, seeds = job.place(runs)
         try:
-            with jax.enable_x64(True):  # the setting belongs to the thread
-                variables = job.runner.run(job.inputs(start, size), report)
+            variables = job.run(start, size, report)
         except RunFailed as failure:
             seed, cell = int(job.seeds[seeds[failure.index]]), grid.label(cells[failure.index])
             raise job.program.explain(failure.fault, seed, cell) from None

@@ -2,5 +2,6 @@
 
 from batchq.worlds.cliff import Cliff
 from batchq.worlds.track import MarkedTrack, MemoryTrack, Track
+from batchq.worlds.trap import Trap
 
-__all__ = ["Cliff", "MarkedTrack", "MemoryTrack", "Track"]
+__all__ = ["Cliff", "MarkedTrack", "MemoryTrack", "Track", "Trap"]

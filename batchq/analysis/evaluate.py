@@ -1,0 +1,178 @@
+"""`evaluate`: what a policy is worth, exactly. Or every policy that a sweep has learned."""
+
+import functools
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from batchq.core.bellman import tie_rule
+from batchq.core.errors import BatchqError
+from batchq.core.fields import Axis, probability
+from batchq.core.program import check_role
+from batchq.core.world import World
+from batchq.exact import policies, search
+from batchq.exact.solve import Solution, checked_horizon
+from batchq.learners.exploration import FixedPolicy
+from batchq.sweeps.axes import as_coordinate
+from batchq.sweeps.result import check_memory
+
+
+class Evaluation:
+    """Each quantity is computed when it is first read. For a sweep's result, each is a DataArray over its runs."""
+
+    def __init__(self, measure: Callable[[str], Any]) -> None:
+        self._measure = functools.cache(measure)
+
+    @property
+    def q(self) -> Any:
+        """Q(s, a) = r(s, a) + gamma E[V(s')], with rows as in a `Solution`."""
+        return self._measure("q")
+
+    @property
+    def v(self) -> Any:
+        """The expected discounted return from each state. At gamma = 1, it can be infinite."""
+        return self._measure("v")
+
+    @property
+    def start_value(self) -> Any:
+        return self._measure("start_value")
+
+    @property
+    def reward_rate(self) -> Any:
+        """Long-run reward per step, with episodes cut off at the horizon or else at the world's own limit."""
+        return self._measure("reward_rate")
+
+    @property
+    def p_terminated(self) -> Any:
+        """The probability that the first episode terminates, within the horizon if there is one."""
+        return self._measure("p_terminated")
+
+
+def evaluate(world: World, policy: Any, gamma: Any = 1, epsilon: Any = 0, horizon: int | None = None) -> Evaluation:
+    """Solve the Bellman equation of a policy.
+
+    >>> import batchq as bq
+    >>> round(bq.evaluate(bq.worlds.Track(slip=0), [2] * 10).reward_rate, 9)  # always up
+    0.55
+
+    Args:
+        world: any world whose draws can be enumerated.
+        policy: an action or a distribution for each observed state, a `FixedPolicy` or a `Solution`.
+            Or a sweep's result, to value the greedy policy of every run under its learner's tie rule.
+        gamma: the discount. For a result, it may be a coordinate such as `result.gamma`.
+        epsilon: how often a random action replaces the policy's. It may be a coordinate too.
+        horizon: counts only this many steps.
+    """
+    horizon = checked_horizon(horizon)
+    if isinstance(policy, xr.Dataset):
+        return Evaluation(_Runs(world, policy, gamma, epsilon, horizon).measure)
+    if isinstance(policy, xr.DataArray) and {"state", "action"} <= set(policy.dims) and policy.name == "q":
+        raise BatchqError("policy is a table of Q values: pass the whole result, as in result.sel(seed=0)")
+
+    gammas, epsilons = np.array([probability("gamma", gamma)]), np.array([probability("epsilon", epsilon)])
+    model = search.model(world)
+    if isinstance(policy, FixedPolicy) and policy.policy is None:
+        weights = model.uniform
+    else:
+        weights = policies.from_array(model, policy.policy if isinstance(policy, Solution | FixedPolicy) else policy)
+    one = policies.Policies(model, policies.explored(model, weights[None], epsilons), gammas, horizon)
+
+    def measure(name: str) -> Any:
+        (value,) = getattr(one, name)()
+        return value if value.ndim else float(value)
+
+    return Evaluation(measure)
+
+
+class _Runs:
+    """The runs of a result in one flat row, in groups that share a world and a tie rule."""
+
+    def __init__(self, world: World, result: xr.Dataset, gamma: Any, epsilon: Any, horizon: int | None) -> None:
+        check_role(world, World)
+        if "q" not in result or not {"state", "action"} <= set(result.q.dims):
+            raise BatchqError("the result has no Q tables to act on: it needs keep_q=True, and a learner of Q")
+        q = result.q.transpose(..., "state", "action")
+        self.runs, self.tables = q.isel(state=0, action=0, drop=True), q.values.reshape(-1, *q.shape[-2:])
+        self.gamma, self.epsilon = self._numbers("gamma", gamma), self._numbers("epsilon", epsilon)
+        self.horizon = horizon
+
+        experiment = json.loads(result.attrs.get("experiment", "{}"))
+        for name in _swept(experiment.get("world", {})):
+            if self._coordinate(name).ndim and name not in map("_".join, world.axes()):
+                raise BatchqError(
+                    f"the result holds several values of the world's {name}: give the world with the same list "
+                    "to value each run in its own world, or select one value from the result first"
+                )
+        own = [self._own(path, axis) for path, axis in world.axes().items()]
+        groups: dict[tuple, list[int]] = {}
+        for run, key in enumerate(zip(self._ties(experiment), *own, strict=True)):
+            groups.setdefault(key, []).append(run)
+        self.groups = []
+        for (ties, *values), members in groups.items():
+            model = search.model(world.at(dict(zip(world.axes(), values, strict=True))))
+            if model.n_states > q.shape[-2] or model.n_actions > q.shape[-1]:
+                raise BatchqError(f"the result's tables, {q.shape[-2:]}, are too small for this {model.name}")
+            padding = self.tables[members[0], model.n_states :], self.tables[members[0], :, model.n_actions :]
+            if not all(np.isnan(part).all() for part in padding):
+                raise BatchqError(f"the result's tables, {q.shape[-2:]}, are too large for this {model.name}")
+            self.groups.append((model, ties, np.array(members)))
+
+    def _coordinate(self, field: str) -> xr.DataArray:
+        for name in (f"world_{field}", field):
+            if name in self.runs.coords:
+                return self.runs[name]
+        return xr.DataArray(None)
+
+    def _own(self, path: tuple[str, ...], axis: Axis) -> list[Any]:
+        """Each run's value of one of the world's swept fields."""
+        name, values = "_".join(path), dict(zip(as_coordinate(axis.values).tolist(), axis.values, strict=True))
+        labels = self._flat(self._coordinate(name)).tolist()
+        if not set(labels) <= values.keys():
+            raise BatchqError(f"the world's {name} is a list, but not the one that the result was swept over")
+        return [values[label] for label in labels]
+
+    def _flat(self, values: xr.DataArray) -> np.ndarray:
+        return values.variable.set_dims(self.runs.sizes).transpose(*self.runs.dims).values.ravel()
+
+    def _numbers(self, name: str, value: Any) -> np.ndarray:
+        if not isinstance(value, xr.DataArray):
+            return np.full(self.runs.size, probability(name, value))
+        for number in np.unique(value):
+            probability(name, number)
+        return self._flat(xr.align(value, self.runs, join="right")[0]).astype(float)
+
+    def _ties(self, experiment: dict[str, Any]) -> list[str]:
+        """Each run's tie rule: from a coordinate if it was swept, and otherwise from its learner's description."""
+        learners = experiment.get("learner", {})
+        several, learners = "dict" in learners, learners.get("dict", {None: learners})
+        rules: list[str] = []
+        for swept, label in zip(*(self._flat(self._coordinate(name)) for name in ("ties", "learner")), strict=True):
+            described = learners.get(label if several else None, {}).get("fields", {}).get("ties")
+            rules.append(tie_rule(described if isinstance(described, str) else swept))
+        return rules
+
+    def measure(self, name: str) -> xr.DataArray:
+        dims = {"q": ("state", "action"), "v": ("state",)}.get(name, ())
+        rows = max(model.size if model.hidden else model.n_states for model, *_ in self.groups)
+        shape = (rows, self.tables.shape[-1])[: len(dims)]
+        check_memory(self.runs.size, 16 * int(np.prod(shape)))
+        values = np.full((self.runs.size, *shape), np.nan)
+        for model, ties, members in self.groups:
+            greedy = policies.Greedy(model, name, self.horizon)
+            for part in np.array_split(members, -(-members.size // 4096)):
+                found = greedy(self.tables[part], ties, self.gamma[part], self.epsilon[part])
+                values[part, *map(slice, found.shape[1:])] = found  # type: ignore[index]
+        coordinates = {**self.runs.coords, **{dim: np.arange(size) for dim, size in zip(dims, shape, strict=True)}}
+        return xr.DataArray(values.reshape(self.runs.shape + shape), coordinates, (*self.runs.dims, *dims), name)
+
+
+def _swept(described: dict[str, Any], prefix: str = "") -> list[str]:
+    """The names of a described component's swept fields."""
+    names: list[str] = []
+    for name, value in described.get("fields", {}).items():
+        if isinstance(value, dict):
+            names += [prefix + name] if "axis" in value else _swept(value, f"{prefix}{name}_")
+    return names

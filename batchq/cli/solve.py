@@ -1,0 +1,65 @@
+"""`batchq solve`."""
+
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+from typer import Argument, Option
+
+from batchq.cli.printing import print_table
+from batchq.cli.spec import Spec, assign
+from batchq.cli.values import assignments, parse
+
+FIRST_ROWS = 100
+
+
+def command(
+    target: Annotated[
+        str, Argument(metavar="WORLD", help="A name from `batchq list`, file.py:Class, or an experiment's .toml file.")
+    ],
+    gamma: Annotated[str, Option(metavar="NUMBER", help="The discount, from 0 to 1.")] = "0.95",
+    epsilon: Annotated[str, Option(metavar="NUMBER", help="Solve for the best epsilon-greedy policy.")] = "0",
+    horizon: Annotated[str | None, Option(metavar="N", help="Count only this many steps.")] = None,
+    method: Annotated[
+        str, Option(metavar="NAME", help="policy-iteration, value-iteration or q-value-iteration.")
+    ] = "policy-iteration",
+    world: Annotated[
+        list[str] | None, Option(metavar="FIELD=VALUE", help="A field of the world, as slip=0. Repeatable.")
+    ] = None,
+    every: Annotated[bool, Option("--all", help=f"Print every state, not only the first {FIRST_ROWS}.")] = False,
+) -> None:
+    """Print a world's exact Q table, with each state's best action.
+
+    For example: batchq solve track --gamma 0.95 --epsilon 0.1
+    """
+    from batchq.exact.solve import solve
+
+    spec = Spec(target)
+    for name, value in assignments("--world", world):
+        assign(spec.world, name, value)
+    the_world, steps = spec.make_world(), None if horizon is None else parse("horizon", horizon)
+    numbers = parse("gamma", gamma), parse("epsilon", epsilon)
+    solution = solve(the_world, *numbers, horizon=steps, method=method.lower().replace("-", "_"))
+
+    model, states, actions = solution.model, the_world.state_labels, the_world.action_labels
+    nodes = np.flatnonzero(~model.terminal)
+    nodes = nodes[np.argsort(model.observed[nodes], kind="stable")]
+    rows = []
+    for node in nodes if every else nodes[:FIRST_ROWS]:
+        row = node if model.hidden else model.observed[node]
+        values = [f"{value:.4f}" if np.isfinite(value) else "-" for value in solution.q[row]]
+        hidden = [_true_state(model.states, node)] if model.hidden else []
+        rows.append([states[model.observed[node]], *hidden, *values, actions[solution.policy[row]]])
+
+    print(f"{the_world!r}, gamma={gamma}, epsilon={epsilon}" + (f", horizon={horizon}" if horizon else ""))
+    if model.hidden:
+        print("The learner sees only part of the state. These are the values for one that sees all of it.")
+    print_table(["state", *["true state"] * model.hidden, *actions, "best"], rows)
+    if len(rows) < nodes.size:
+        print(f"That is {len(rows)} of {nodes.size:,} states: --all prints the rest.")
+    print(f"The start is worth {solution.start_value:.6f}")
+
+
+def _true_state(states: Any, node: int) -> str:
+    parts = [leaf[node] for leaf in jax.tree.leaves(states)]
+    return " ".join("".join(map(str, 1 * x.ravel())) if x.dtype == bool else str(x.tolist()) for x in parts)

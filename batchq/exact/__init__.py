@@ -1,0 +1,1 @@
+"""Exact answers, from the model that a world's own `step` implies."""

@@ -1,0 +1,168 @@
+"""Recorders that measure each run against the exact answer for its own cell. They run on the host."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from batchq.core.bellman import tie_rule
+from batchq.core.errors import BatchqError, unknown
+from batchq.core.fields import probability
+from batchq.core.learner import FixedPoint, Learner
+
+if TYPE_CHECKING:
+    from batchq.exact.model import Model
+    from batchq.sweeps.grid import Variant
+
+Reader = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""`read(tables, cells)` gives a number for each table. `cells` count within the variant."""
+
+
+@dataclass(frozen=True, eq=False)
+class QError:
+    """The largest distance of a table from its target, over the states and actions that a run can meet.
+
+    `target` is "own" (what the learner converges to), "optimal" (Q* for its gamma), a `Solution`, or a table.
+    """
+
+    target: Any = "own"
+
+    def reader(self, cells: "Cells") -> Reader:
+        if isinstance(self.target, str) and self.target not in ("own", "optimal"):
+            raise unknown("QError target", self.target, ("own", "optimal"))
+        tables: list[np.ndarray] = []
+
+        @functools.cache
+        def number(model: "Model", point: FixedPoint | None) -> int:
+            tables.append(self._table(model, point, len(cells.shape)))
+            return len(tables) - 1
+
+        numbers = np.array(
+            [number(model, self._point(x)) for model, x in zip(cells.models, cells.learners, strict=True)]
+        )
+        targets = np.stack(tables)
+
+        def read(tables: np.ndarray, at: np.ndarray) -> np.ndarray:
+            target = targets[numbers[at]]
+            return np.where(np.isnan(target), 0, abs(tables - target)).reshape(len(at), -1).max(axis=1)
+
+        return read
+
+    def _point(self, learner: Learner) -> FixedPoint | None:
+        if not isinstance(self.target, str):
+            return None
+        point = FixedPoint(_gamma(learner)) if self.target == "optimal" else learner.fixed_point()
+        if point is None:
+            raise BatchqError(
+                f"{type(learner).__name__} does not say what it converges to: give it a fixed_point method, "
+                "or record {'q_error': bq.QError('optimal')}"
+            )
+        return point
+
+    def _table(self, model: "Model", point: FixedPoint | None, rank: int) -> np.ndarray:
+        """The target, with NaN wherever it does not count."""
+        from batchq.exact import policies, solve
+
+        name, shape = "q" if rank == 2 else "v", (model.n_states, model.n_actions)[:rank]
+        if point and model.hidden:
+            raise BatchqError(f"{model.name} hides part of its state, so the learner's table has no exact counterpart")
+        if point is None:
+            table = np.asarray(getattr(self.target, name, self.target), float)
+        elif point.policy is None:
+            table = getattr(solve.solve_model(model, point.gamma, point.epsilon), name)
+        else:
+            given = point.policy.policy
+            weights = model.uniform if given is None else policies.from_array(model, given)
+            (table,) = getattr(policies.Policies(model, weights[None], np.array([point.gamma]), None), name)()
+        if table.shape != shape:
+            raise BatchqError(f"the target must have the shape of the learner's table, {shape}, got {table.shape}")
+
+        met: Any = np.zeros((model.n_states, model.n_actions), bool)
+        np.logical_or.at(met, model.observed[~model.terminal], model.allowed[~model.terminal])
+        met = met if rank == 2 else met.any(axis=1)
+        for place in np.argwhere(met & ~np.isfinite(table)):
+            raise BatchqError(f"the target is {table[*place]} in state {place[0]}, so no table can come near it")
+        return np.where(met, table, np.nan)
+
+
+@dataclass(frozen=True)
+class PolicyValue:
+    """The exact start value of a table's greedy policy, under the learner's tie rule. `gamma` defaults to its own."""
+
+    gamma: float | None = None
+    epsilon: float = 0.0
+    horizon: int | None = None
+
+    def reader(self, cells: "Cells") -> Reader:
+        from batchq.exact import policies, solve
+
+        if len(cells.shape) != 2:
+            raise BatchqError(f"{type(cells.learners[0]).__name__} learns no Q table, so it has no greedy policy")
+        gamma, epsilon = self._gammas(cells), np.full(len(cells.models), probability("epsilon", self.epsilon))
+        horizon, ties = solve.checked_horizon(self.horizon), tie_rule(getattr(cells.learners[0], "ties", None))
+        valuers = [policies.Greedy(model, "start_value", horizon) for model in cells.distinct_models]
+
+        def read(tables: np.ndarray, at: np.ndarray) -> np.ndarray:
+            values = np.empty(at.size)
+            for number in np.unique(cells.model_numbers[at]):
+                some = cells.model_numbers[at] == number
+                values[some] = valuers[number](tables[some], ties, gamma[at[some]], epsilon[at[some]])
+            return values
+
+        return read
+
+    def _gammas(self, cells: "Cells") -> np.ndarray:
+        return np.array([_gamma(x) if self.gamma is None else probability("gamma", self.gamma) for x in cells.learners])
+
+
+@dataclass(frozen=True)
+class Regret(PolicyValue):
+    """The best start value of any policy that sees the true state, less the `PolicyValue`."""
+
+    def reader(self, cells: "Cells") -> Reader:
+        from batchq.exact.solve import checked_horizon, solve_model
+
+        @functools.cache
+        def best(model: "Model", gamma: float) -> float:
+            return solve_model(model, gamma, self.epsilon, checked_horizon(self.horizon)).start_value
+
+        value = super().reader(cells)
+        optimum = np.array(list(map(best, cells.models, self._gammas(cells))))
+        return lambda tables, at: np.maximum(optimum[at] - value(tables, at), 0)
+
+
+Exact = QError | PolicyValue
+BY_NAME: dict[str, Exact] = {"q_error": QError(), "policy_value": PolicyValue(), "regret": Regret()}
+
+
+class Cells:
+    """The learner and the exact model of each cell of a variant."""
+
+    def __init__(self, variant: "Variant", shape: tuple[int, ...]) -> None:
+        from batchq.exact.search import models
+
+        worlds, self.learners = zip(*map(variant.at, range(variant.cells.size)), strict=True)
+        numbers: dict[Any, int] = {}
+        self.model_numbers = np.array([numbers.setdefault(world, len(numbers)) for world in worlds])
+        self.distinct_models, self.shape = models(list(numbers)), shape
+        self.models = [self.distinct_models[number] for number in self.model_numbers]
+
+
+def readers(recorders: dict[str, Exact], variant: "Variant", shape: tuple[int, ...]) -> dict[str, Reader]:
+    """Solve what the recorders need, so that anything that cannot be solved is refused before the sweep starts."""
+    cells, ready = None, {}
+    for name, recorder in recorders.items():
+        try:
+            cells = cells or Cells(variant, shape)
+            ready[name] = recorder.reader(cells)
+        except BatchqError as error:
+            raise BatchqError(f"cannot record {name}: {error}") from None
+    return ready
+
+
+def _gamma(learner: Learner) -> float:
+    if not hasattr(learner, "gamma"):
+        raise BatchqError(f"{type(learner).__name__} has no gamma: give one, as in bq.PolicyValue(gamma=0.95)")
+    return probability("gamma", learner.gamma)
