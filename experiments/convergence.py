@@ -6,7 +6,7 @@ import batchq as bq
 from batchq.learners import FixedPolicy, QLearning, RandomTable
 from batchq.schedules import VisitDecay
 
-WILD = RandomTable(-100, 100)
+WILD = RandomTable(-1000, 1000)
 AT_RANDOM, NEVER_STAY = FixedPolicy(), FixedPolicy(np.tile([0.5, 0, 0.5], (10, 1)))
 
 

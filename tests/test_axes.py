@@ -1,5 +1,7 @@
 """Every kind of axis. The world pays its own fields, so each cell shows what it was given."""
 
+import enum
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -126,3 +128,16 @@ def test_a_name_of_its_own_settles_a_collision():
     result = sweep(Discounted(gamma=bq.Axis("decay", [0.2, 0.3])), QLearning(gamma=[0, 1]))
     assert_array_equal(result.decay, [0.2, 0.3])
     assert_array_equal(result.gamma, [0, 1])
+
+
+def test_enums_and_numpy_scalars_are_scalar_fields():
+    Sign = enum.Enum("Sign", {"plus": 1, "minus": -1})
+
+    class Signed(Echo):
+        sign: Sign = Sign.plus
+        size: np.float64 = 1.0
+
+        def step(self, state, action, chance):
+            return bq.Step(state, self.sign.value * self.size)
+
+    assert_array_equal(sweep(Signed(sign=list(Sign), size=[1, 2])).mean_reward[..., 0], [[1, 2], [-1, -2]])

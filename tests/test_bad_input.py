@@ -32,7 +32,7 @@ MISTAKES = {
     "size must be a whole number, got 2.5": lambda: Track(size=2.5),
     "size must be at least 2, got 0": lambda: Track(size=0),
     "epsilon is an empty list": lambda: QLearning(epsilon=[]),
-    "size has 10,000,000,000 values": lambda: Track(size=range(10**10)),
+    "size has 100,000,000,000,000,000,000 values": lambda: Track(size=range(10**20)),
     "'alhpa'. Did you mean 'alpha'?": lambda: QLearning(alhpa=0.1),
     "unknown ties 'frist'. Did you mean 'first'?": lambda: QLearning(ties="frist"),
     "demand holds NaN at [1]": lambda: Shop(demand=[1, np.nan]),
@@ -71,6 +71,12 @@ MISTAKES = {
     "the reward from Broken.step must be one number": lambda: sweep(broken(step=lambda *_: bq.Step(0, jnp.ones(2)))),
     "Broken.observe (by default, the state itself) must be one integer": lambda: sweep(broken(start=lambda *_: (0, 0))),
     "Broken.allowed must be 1 bools": lambda: sweep(broken(allowed=lambda *_: jnp.ones(3, bool))),
+    "sets slip, which would not follow": lambda: broken(Corridor, __post_init__=lambda w: vars(w).update(slip=0.3)),
+    "Corridor.n_actions is no field": lambda: Corridor(n_actions=3),
+    "returned int32, but the state from start is int8": lambda: sweep(
+        broken(start=lambda *_: jnp.int8(0), step=lambda _, state, action, chance: bq.Step(state + action))
+    ),
+    "'x_dim_0' is used twice": lambda: sweep(record={"x": bq.Snapshot(lambda q: q[0]), "x_dim_0": bq.Sum(lambda t: 1)}),
     "Broken.n_states must be between 1": lambda: sweep(broken(n_states=0)),
     "Broken.values must have shape (10, 3)": lambda: sweep(learner=broken(Scribe, values=lambda *_: jnp.ones(2))),
     "Broken.update must return the same structure": lambda: sweep(learner=broken(Scribe, update=lambda *_: None)),
@@ -87,10 +93,21 @@ FAULTS = {
     "gave the state 3, but n_states is 3": (broken(n_states=3), Scribe(), 2),
     "gave the state -1": (broken(start=lambda *_: -1), Scribe(), 0),
     "gave the state 7": (broken(restart=lambda *_: 7), Scribe(), 3),
-    "gave the state 2147483647": (broken(step=lambda self, state, *_: bq.Step(state + 2**32)), Scribe(), 0),
+    "gave the state 2147483647": (broken(step=lambda self, state, *_: bq.Step(state + np.int64(2**32))), Scribe(), 0),
     "allows no action in state 2": (broken(allowed=lambda self, state: (state != 2)[None]), QLearning(), 1),
     "chose the action 1, but n_actions is 1": (Conveyor(), Scribe(action=1), 0),
     "which Broken.allowed forbids": (broken(n_actions=2, allowed=lambda self, s: jnp.arange(2) >= s), Scribe(), 1),
+    "Broken gave chance a probability": (
+        broken(step=lambda _, s, a, c: bq.Step(s + c.bernoulli(1.0 + s))),
+        Scribe(),
+        1,
+    ),
+    "Broken gave chance a probability outside": (
+        Conveyor(),
+        broken(Scribe, act=lambda *a: a[-1].loop(2, lambda _, c: 0 * c.categorical(jnp.log(jnp.ones(2) / 2)), 0)),
+        0,
+    ),
+    "chose the action 7": (Conveyor(), broken(Scribe, act=lambda *_: 7, values=lambda _, m: m["sum"] / m["count"]), 0),
     "reward that is NaN or infinite": (broken(step=lambda self, s, *_: bq.Step(s + 1, 1 / (1 - s))), QLearning(), 1),
 }
 

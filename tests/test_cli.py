@@ -123,3 +123,23 @@ def test_solve_prints_the_table_and_each_best_action(batchq):
 def test_a_schedule_from_flags(batchq):
     batchq("sweep track --alpha visit-decay --set alpha.power=0.6,1 --set explore=fixed-policy --steps 5 --out a.nc")
     assert bq.load("a.nc").alpha_power.values.tolist() == [0.6, 1]
+
+
+def test_the_learner_flag_picks_that_learner_from_a_file_and_repeated_flags_add_up(batchq):
+    Path("two.toml").write_text('world = "track"\nlearner = [{name = "sarsa", alpha = 0.5}, {name = "q-learning"}]')
+    printed = batchq("sweep two.toml --learner q-learning --gamma 0.1 --gamma 0.2 --steps 1")[1]
+    assert "QLearning(alpha=0.1, gamma=[0.1, 0.2]" in printed and "Sarsa" not in printed
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("def __post_init__(self): raise ValueError('too big')", "ValueError: too big"),
+        ("def observe(self, state): return 1 if state else 0", "Python cannot branch"),
+        ("def observe(self state): pass", "SyntaxError"),
+    ],
+)
+def test_a_mistake_in_a_user_s_file_gets_one_line_with_its_place(batchq, line, message):
+    Path("mine.py").write_text(f"import batchq as bq\nclass Mine(bq.worlds.Track):\n    {line}")
+    code, printed = batchq("sweep mine.py:Mine --steps 1")
+    assert code == 2 and f"mine.py, line 3: {message}" in printed and printed.count("\n") == 1

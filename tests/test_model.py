@@ -102,6 +102,7 @@ REFUSED = {
     "gave the state 4, but n_states is 4": stepping(lambda s, chance: bq.Step(s + 1)),
     "reward that is NaN or infinite, in state 0": stepping(lambda s, chance: bq.Step(s, 1 / s)),
     "allows no action in state 0": stepping(lambda s, chance: bq.Step(s), allowed=lambda *_: jnp.zeros(1, bool)),
+    "a probability outside 0 to 1": Corridor(slip=5),
     "slip is a list": Corridor(slip=[0, 1]),
 }
 

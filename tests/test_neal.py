@@ -44,13 +44,13 @@ def replay(world, alpha, steps):
         slip = jax.lax.dynamic_slice(words, (at,), (2,))
         at += 1 + (slip[0] < SLIP * 2.0**32)
         move = jnp.concatenate([slip, jax.lax.dynamic_slice(words, (at,), (10,))])
-        chance = {Stream.ACT: scripted(act), Stream.WORLD: scripted(move), Stream.UPDATE: None}
+        chance = {Stream.ACT: scripted(act), Stream.WORLD: scripted(move), Stream.UPDATE: scripted(())}
         run, transition = step.step(checked, learner, rules, run, chance)
         return run, at + (transition.action != 1 if isinstance(world, bq.worlds.Track) else world.n_states)
 
     @jax.jit
     def whole_run(words):
-        run = step.begin(checked, learner, rules, {Stream.START: scripted(words), Stream.INIT: None})
+        run = step.begin(checked, learner, rules, {Stream.START: scripted(words), Stream.INIT: scripted(())})
         return jax.lax.fori_loop(0, steps, lambda _, carry: advance(words, *carry), (run, 1))[0]
 
     return whole_run(r_words(steps * (world.n_states + 3)))

@@ -1,4 +1,3 @@
-import errno
 import json
 
 import pytest
@@ -37,11 +36,11 @@ def test_a_file_is_replaced_only_on_request(tmp_path):
     assert "q" not in bq.load(out)
 
 
-@pytest.mark.parametrize("name", ["missing/a.nc", "file/a.nc", ".", "x" * 300])
+@pytest.mark.parametrize("name", ["missing/a.nc", "file/a.nc", ".", "x" * 300, "new/"])
 def test_an_unwritable_out_is_refused_before_the_run(tmp_path, name):
     (tmp_path / "file").touch()
     with pytest.raises(bq.BatchqError, match=r"^out"):
-        sweep(tmp_path / name, FOR_EVER, overwrite=True)
+        sweep(f"{tmp_path}/{name}", FOR_EVER, overwrite=True)
 
 
 def test_a_file_that_appears_during_the_run_is_kept_and_so_is_the_result(tmp_path):
@@ -52,15 +51,17 @@ def test_a_file_that_appears_during_the_run_is_kept_and_so_is_the_result(tmp_pat
     assert bq.load(next(tmp_path.glob("*.draft"))).identical(raised.value.result)
 
 
-def test_a_failed_write_loses_neither_the_old_file_nor_the_result(tmp_path, monkeypatch):
-    def full(self, path, **options):
-        path.write_text("half")
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(xr.Dataset, "to_netcdf", full)
+def test_a_failed_write_loses_neither_the_old_file_nor_the_result(tmp_path):
+    resource = pytest.importorskip("resource")
     (out := tmp_path / "old.nc").write_text("old")
-    with pytest.raises(bq.BatchqError, match="No space left") as raised:
-        sweep(out, overwrite=True)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    sweep(None)  # so that nothing is left to import, and to cache, under the limit
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
+    try:
+        with pytest.raises(bq.BatchqError, match="cannot write") as raised:
+            sweep(out, overwrite=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
     assert (raised.value.result.steps_run == 20).all()
 

@@ -1,7 +1,9 @@
 """The `batchq` command."""
 
 import sys
+import traceback
 
+import jax
 import typer
 
 from batchq.cli import catalogue, solve, sweep
@@ -24,6 +26,23 @@ app.command("list")(catalogue.command)
 def main() -> None:
     try:
         app(prog_name="batchq")
-    except BatchqError as error:
-        print(f"error: {error}", file=sys.stderr)
+    except Exception as error:
+        text = _explained(error)
+        if text is None:
+            raise
+        print(f"error: {text}", file=sys.stderr)
         sys.exit(2)
+
+
+def _explained(error: Exception) -> str | None:
+    """One line for a user's mistake, with its place if it lies in their own file. None for a mistake of ours."""
+    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    places += [(error.filename or "", error.lineno)] if isinstance(error, SyntaxError) else []
+    theirs = [f"{file}, line {line}: " for file, line in places if file in catalogue.USER_FILES]
+    if isinstance(error, BatchqError):
+        return "".join([*theirs[-1:], str(error)])
+    if not theirs:
+        return None
+    if isinstance(error, jax.errors.ConcretizationTypeError):
+        return f"{theirs[-1]}Python cannot branch on, or convert, a state, an action or a float field: use jnp.where"
+    return f"{theirs[-1]}{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"

@@ -17,6 +17,9 @@ from batchq.core.errors import BatchqError, unknown
 from batchq.core.learner import Learner
 from batchq.core.world import World
 
+USER_FILES: set[str] = set()
+"""Those that have been imported."""
+
 
 def built_in(roles: Any) -> dict[str, type[Component]]:
     """The classes that can fill a role, by their names on the command line: `expected-sarsa`."""
@@ -69,6 +72,7 @@ def _import(path: Path) -> ModuleType:
         name += "_"
     spec: Any = importlib.util.spec_from_file_location(name, path)
     sys.path.append(str(path.parent))
+    USER_FILES.add(str(path))
     sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[name])
     return sys.modules[name]

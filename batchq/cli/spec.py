@@ -27,6 +27,8 @@ class Spec:
     def __init__(self, target: str) -> None:
         is_file = Path(target).suffix.lower() == ".toml"
         tables = _read(Path(target)) if is_file else {"world": target}
+        for key in filter(lambda key: bare(key) in ("alpha", "epsilon", "gamma"), tables):
+            raise BatchqError(f"{key} is a field of the learner: in {target}, put it under [learner]")
         tables = _keyed(tables, ["world", "learner", *OPTIONS], f"key in {target}:")
         if "world" not in tables:
             raise BatchqError(f'{target} names no world: add a [world] table with, say, name = "track"')
@@ -37,9 +39,12 @@ class Spec:
         self.options = tables
 
     def choose_learners(self, names: list[str]) -> None:
-        """Other learners, with the settings of the first one so far."""
-        settings = {key: value for table in self.learners[:1] for key, value in table.items() if key != "label"}
-        self.learners = [settings | {"name": name if ":" not in name else str(Path(name).absolute())} for name in names]
+        """Keep the learners with these names or labels. Another one takes the settings of the file's only learner."""
+        listed, self.learners = self.learners, []
+        for name in names:
+            found = [x for x in listed if bare(name) in (bare(str(x.get(key))) for key in ("name", "label"))]
+            settings = {key: value for key, value in listed[0].items() if key != "label"} if len(listed) == 1 else {}
+            self.learners += found or [settings | {"name": str(Path(name).absolute()) if ":" in name else name}]
 
     def make_world(self) -> Any:
         return self._make(self.world, (World,), "world")

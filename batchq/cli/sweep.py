@@ -9,6 +9,7 @@ from typer import Argument, Option
 from batchq.cli.spec import DEFAULT_LEARNER, OPTIONS, Spec, assign
 from batchq.cli.summary import print_summary
 from batchq.cli.values import assignments
+from batchq.sweeps.store import NotSaved
 from batchq.sweeps.sweep import sweep
 
 GRID, RUNS, OUTPUT, MACHINE = "The grid", "The runs", "What is kept", "The machine"
@@ -23,13 +24,14 @@ def command(
         str, Argument(metavar="WORLD", help="A name from `batchq list`, file.py:Class, or an experiment's .toml file.")
     ],
     learner: Annotated[
-        str | None, _flag(GRID, "NAMES", f"Names from `batchq list`, or file.py:Class. Default: {DEFAULT_LEARNER}.")
+        list[str] | None,
+        _flag(GRID, "NAMES", f"Names from `batchq list`, or file.py:Class. Default: {DEFAULT_LEARNER}."),
     ] = None,
     alpha: Annotated[
-        str | None, _flag(GRID, "VALUES", "The step size, from 0 to 1, or a schedule. Default: 0.1.")
+        list[str] | None, _flag(GRID, "VALUES", "The step size, from 0 to 1, or a schedule. Default: 0.1.")
     ] = None,
-    epsilon: Annotated[str | None, _flag(GRID, "VALUES", "How often to act at random. Default: 0.1.")] = None,
-    gamma: Annotated[str | None, _flag(GRID, "VALUES", "The discount, from 0 to 1. Default: 0.95.")] = None,
+    epsilon: Annotated[list[str] | None, _flag(GRID, "VALUES", "How often to act at random. Default: 0.1.")] = None,
+    gamma: Annotated[list[str] | None, _flag(GRID, "VALUES", "The discount, from 0 to 1. Default: 0.95.")] = None,
     settings: Annotated[
         list[str] | None, _flag(GRID, "FIELD=VALUES", "Any field of the learner, as ties=last. Repeatable.", "--set")
     ] = None,
@@ -48,7 +50,7 @@ def command(
         str | None, _flag(OUTPUT, "N", "Points on each learning curve: a count, or their ends. Default: 100.")
     ] = None,
     record: Annotated[
-        str | None, _flag(OUTPUT, "NAMES", "Extras to record: visits, q_error, policy_value, regret.")
+        list[str] | None, _flag(OUTPUT, "NAMES", "Extras to record: visits, q_error, policy_value, regret.")
     ] = None,
     keep_q: Annotated[bool | None, _flag(OUTPUT, "", "Keep each run's final table. Default: keep.")] = None,
     engine: Annotated[str | None, _flag(MACHINE, "NAME", "auto (the default) or scan.")] = None,
@@ -67,10 +69,11 @@ def command(
         batchq sweep experiments/neal_track.toml --seeds 20 --out quick.nc
     """
     flags = dict(locals())
+    flags |= {name: ",".join(flags[name]) for name in ("alpha", "epsilon", "gamma", "record") if flags[name]}
     spec = Spec(target)
     spec.options |= {name: flags[name] for name in OPTIONS if flags[name] is not None}
     if learner is not None:
-        spec.choose_learners([name.strip() for name in learner.split(",")])
+        spec.choose_learners([name.strip() for name in ",".join(learner).split(",")])
     for name, value in assignments("--world", world):
         assign(spec.world, name, value)
     common = [(name, flags[name]) for name in ("alpha", "epsilon", "gamma") if flags[name] is not None]
@@ -82,6 +85,10 @@ def command(
     began = time.perf_counter()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* runs diverged")  # the summary counts them
-        result = sweep(the_world, the_learner, **options, overwrite=overwrite, progress=progress)
+        try:
+            result = sweep(the_world, the_learner, **options, overwrite=overwrite, progress=progress)
+        except NotSaved as error:
+            print_summary(error.result, the_world, the_learner, time.perf_counter() - began)
+            raise
     print_summary(result, the_world, the_learner, time.perf_counter() - began)
     print(f"Saved {options['out']}" if "out" in options else "Not saved: add --out FILE.nc to keep the result.")

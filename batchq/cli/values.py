@@ -17,7 +17,8 @@ def parse(name: str, text: str) -> Any:
     if bounds := re.fullmatch(r"\s*(\d+):(\d+)\s*", text):
         return range(*map(int, bounds.groups()))
     items = [item.strip() for item in text.strip().strip("[]").split(",")]
-    if any(re.fullmatch(r"0\d+", item) for item in items[1:]):
+    thousands = name == "seeds" and re.fullmatch(r"[1-9]\d?,\d{3}", text)
+    if thousands or any(re.fullmatch(r"0\d+", item) for item in items[1:]):
         raise BatchqError(f"{name}: a comma separates values, so {text!r} is unclear. Write 1000 and 0.05")
     values = [_one(item) for item in items if item]
     return values[0] if len(items) == len(values) == 1 else values

@@ -16,6 +16,7 @@ from batchq.core.fields import Range
 
 Shape = int | tuple[int, ...]
 Carry = TypeVar("Carry")
+_ROUNDING = 1e-6  # how far out of range arithmetic may leave a probability
 
 
 class Chance(ABC):
@@ -26,12 +27,17 @@ class Chance(ABC):
 
     def __init__(self) -> None:
         self._trace = get_opaque_trace_state()
+        self.misused: Any = False
+        """Whether a draw was given something that is no probability. The step reports that as a fault."""
 
     def bernoulli(self, p: ArrayLike, shape: Shape = ()) -> Array:
         """True with probability `p`."""
         if isinstance(p, int | float):
             Range(0, 1).check("the p of chance.bernoulli", p)
-        return self._bernoulli(jnp.asarray(p, float), self._begin(shape, jnp.shape(jnp.asarray(p))))
+        p = jnp.asarray(p, float)
+        shape = self._begin(shape, p.shape)
+        self.misused |= ~jnp.all(abs(p - 0.5) <= 0.5 + _ROUNDING)
+        return self._bernoulli(p, shape)
 
     def integer(self, n: ArrayLike, shape: Shape = ()) -> Array:
         """One of 0 to `n` - 1, each as likely, as an int32. `n` may be traced."""
@@ -46,7 +52,9 @@ class Chance(ABC):
         probs = jnp.asarray(probs, float)
         if probs.ndim == 0 or probs.shape[-1] == 0:
             raise BatchqError("the probs of chance.categorical must be an array with one entry an outcome")
-        return self._categorical(probs, self._begin(shape, probs.shape[:-1]))
+        shape = self._begin(shape, probs.shape[:-1])
+        self.misused |= ~jnp.all((probs >= -_ROUNDING) & (probs < jnp.inf))
+        return self._categorical(jnp.maximum(probs, 0), shape)
 
     def uniform(self, shape: Shape = ()) -> Array:
         """A float strictly between 0 and 1."""

@@ -31,7 +31,11 @@ class CheckedWorld:
         state = self.world.start(chance)
         if state is None:
             raise BatchqError(f"{self.name}.start must return a state, got None")
-        return jax.tree.map(lambda leaf: as_array(leaf, f"the state from {self.name}.start"), state)
+
+        def stored(leaf: Any) -> Array:  # a Python int is an int32, as actions are, whatever JAX's precision
+            return as_array(jnp.int32(leaf) if type(leaf) is int else leaf, f"the state from {self.name}.start")
+
+        return jax.tree.map(stored, state)
 
     def restart(self, state: Any, chance: Chance) -> Any:
         return conform(self.world.restart(state, chance), state, f"{self.name}.restart", "the state from start")

@@ -55,6 +55,10 @@ class Component:
         given = dict(zip(fields, ordered, strict=False))
         for name, value in named.items():
             if name not in fields:
+                if name in dir(self):
+                    raise BatchqError(
+                        f"{owner}.{name} is no field: to be one, it needs an annotation like `: float`"
+                    )
                 raise unknown(f"{owner} field", name, fields)
             if name in given:
                 raise BatchqError(f"{owner} was given {name} twice")
@@ -66,7 +70,13 @@ class Component:
         except BatchqError as error:
             raise BatchqError(f"{owner}: {error}") from None
         if hasattr(self, "__post_init__") and not self.axes():
+            before = dict(vars(self))
             self.__post_init__()
+            for name in (name for name, value in vars(self).items() if before.get(name, self) is not value):
+                raise BatchqError(
+                    f"{owner}.__post_init__ sets {name}, which would not follow a sweep over the other fields: "
+                    "make it a @property"
+                )
 
     @classmethod
     def default(cls, name: str) -> Any:

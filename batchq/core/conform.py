@@ -30,14 +30,16 @@ def as_scalar(value: Any, kind: str, what: str) -> Array:
     return array
 
 
+def as_int32(array: Array) -> Array:
+    """A wider integer is clipped, so that it cannot wrap around into range."""
+    return (jnp.clip(array.astype(int), -(2**31), 2**31 - 1) if array.dtype.itemsize == 8 else array).astype(jnp.int32)
+
+
 def as_index(value: Any, what: str) -> Array:
-    """`value` as one int32. A wider integer is clipped, so that it cannot wrap around into range."""
+    """`value` as one int32."""
     if not isinstance(value, int | float | np.generic | np.ndarray | Array):
         raise BatchqError(f"{what} must be one integer, got a {type(value).__name__}")
-    index = as_scalar(value, "i", what)
-    if index.dtype.itemsize == 8:
-        index = jnp.clip(index.astype(int), -(2**31), 2**31 - 1)
-    return index.astype(jnp.int32)
+    return as_int32(as_scalar(value, "i", what))
 
 
 def conform(new: Any, old: Any, source: str, origin: str) -> Any:
@@ -50,10 +52,11 @@ def conform(new: Any, old: Any, source: str, origin: str) -> Any:
 
     def leaf(path: Any, new: Any, old: Any) -> Array:
         new, old = as_array(new, f"what {source} returns"), jnp.asarray(old)
-        if new.shape != old.shape or _kind(new) > _kind(old):
+        narrowed = _kind(new) == _kind(old) == _KINDS["i"] and old.dtype.itemsize < new.dtype.itemsize
+        if new.shape != old.shape or _kind(new) > _kind(old) or (narrowed and old.dtype.itemsize < 4):
             place = f" at {jax.tree_util.keystr(path)}" if path else ""
             raise BatchqError(f"{source} returned {_describe(new)}{place}, but {origin} is {_describe(old)}")
-        return new.astype(old.dtype)
+        return as_int32(new) if narrowed and old.dtype == jnp.int32 else new.astype(old.dtype)
 
     return jax.tree.map_with_path(leaf, new, old)
 

@@ -16,6 +16,11 @@ class Code(IntEnum):
     ACTION = 3
     FORBIDDEN = 4
     REWARD = 5
+    WORLD_DRAW = 6
+    LEARNER_DRAW = 7
+
+
+OF_THE_LEARNER = (Code.ACTION, Code.FORBIDDEN, Code.LEARNER_DRAW)
 
 
 _MESSAGES = {
@@ -24,6 +29,8 @@ _MESSAGES = {
     Code.ACTION: "{learner}.act chose the action {value}, but n_actions is {n_actions}",
     Code.FORBIDDEN: "{learner}.act chose the action {value}, which {world}.allowed forbids",
     Code.REWARD: "{world}.step gave a reward that is NaN or infinite, in state {value}",
+    Code.WORLD_DRAW: "{world} gave chance a probability outside 0 to 1, or NaN",
+    Code.LEARNER_DRAW: "{learner} gave chance a probability outside 0 to 1, or NaN",
 }
 
 

@@ -1,5 +1,6 @@
 """What a component's field accepts. The annotation decides, never the value."""
 
+import enum
 import math
 import numbers
 import reprlib
@@ -15,6 +16,7 @@ import numpy as np
 from batchq.core.errors import BatchqError, unknown
 
 MAX_AXIS_LENGTH = 1_000_000
+_NUMPY_SCALARS = {np.floating: float, np.integer: int, np.bool_: bool, np.str_: str}
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,11 @@ class Axis:
 def is_sequence(value: object) -> bool:
     """Whether `value` holds several values, as a list, tuple, range or array does."""
     return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+
+
+def length(values: Any) -> int:
+    """`len`, even of a range that is too long for it."""
+    return max(0, -((values.start - values.stop) // values.step)) if isinstance(values, range) else len(values)
 
 
 def whole_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> int:
@@ -132,7 +139,7 @@ class Field:
 
     def _lists_alternatives(self, values: Any) -> bool:
         """Whether a sequence in an array field is an axis after all: of parts, or of numbers in place of a table."""
-        flat = len(values) > 0 and not any(map(is_sequence, values[:1]))
+        flat = length(values) > 0 and not any(map(is_sequence, values[:1]))
         return flat and ((self.rank or 1) > 1 or any(isinstance(value, self.components) for value in values[:1]))
 
     def _axis(self, axis: Axis) -> Axis:
@@ -142,10 +149,10 @@ class Field:
             raise BatchqError(f"{self.name}: an Axis needs a name such as 'config', got {axis.name!r}")
         if not is_sequence(axis.values):
             raise BatchqError(f"{self.name}: an Axis needs a list of values, got {axis.values!r}")
-        if len(axis.values) == 0:
+        if length(axis.values) == 0:
             raise BatchqError(f"{self.name} is an empty list: give at least one value")
-        if len(axis.values) > MAX_AXIS_LENGTH:
-            raise BatchqError(f"{self.name} has {len(axis.values):,} values; the limit is {MAX_AXIS_LENGTH:,}")
+        if length(axis.values) > MAX_AXIS_LENGTH:
+            raise BatchqError(f"{self.name} has {length(axis.values):,} values; the limit is {MAX_AXIS_LENGTH:,}")
         values = axis.values.tolist() if hasattr(axis.values, "tolist") else axis.values
         values = tuple(self.single(value) for value in values)
         if any(isinstance(value, np.ndarray) for value in values):
@@ -168,7 +175,7 @@ class Field:
             return self._number(value)
         elif isinstance(value, str) and str in self.kinds:
             return value
-        if isinstance(value, str | int) and value in self.choices:
+        if isinstance(value, str | int | enum.Enum) and value in self.choices:
             return value
         if self.choices and isinstance(value, str):
             raise unknown(self.name, value, map(str, self.choices))
@@ -220,5 +227,9 @@ def _parts(annotation: Any) -> Iterator[tuple[Any, Any]]:
         yield from ((Literal, choice) for choice in arguments)
     elif hasattr(kind, "__value__"):  # an alias made by a `type` statement, as NumPy's NDArray is
         yield from _parts(kind.__value__)
+    elif isinstance(kind, enum.EnumType):
+        yield from ((Literal, choice) for choice in typing.cast(Any, kind))
+    elif isinstance(kind, type) and issubclass(kind, np.generic):
+        yield next((plain for base, plain in _NUMPY_SCALARS.items() if issubclass(kind, base)), kind), None
     else:
         yield (np.ndarray if kind is jax.Array else kind), None

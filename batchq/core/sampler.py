@@ -115,8 +115,11 @@ class Sampler(Chance):
     def _loop(self, n: ArrayLike, body: Callable[[Array, Any, Chance], Any], carry: Any) -> Any:
         key = self._new_key()
 
-        def turn(index: Array, carry: Any) -> Any:
-            after = body(index, carry, Sampler.at(key, index, Stream.START))
-            return conform(after, carry, "the body of chance.loop", "its first carry")
+        def turn(index: Array, both: tuple[Any, Array]) -> tuple[Any, Array]:
+            (carry, misused), chance = both, Sampler.at(key, index, Stream.START)
+            after = conform(body(index, carry, chance), carry, "the body of chance.loop", "its first carry")
+            return after, misused | chance.misused
 
-        return jax.lax.fori_loop(jnp.int32(0), jnp.asarray(n, jnp.int32), turn, carry)
+        start = carry, jnp.asarray(self.misused)
+        carry, self.misused = jax.lax.fori_loop(jnp.int32(0), jnp.asarray(n, jnp.int32), turn, start)
+        return carry

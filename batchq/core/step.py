@@ -65,15 +65,17 @@ def begin(world: CheckedWorld, learner: Learner, rules: Rules, chance: Mapping[S
     episodes = Episodes(count, count, count, total) if rules.episodic else None
     allowed = jnp.ones(world.n_actions, bool)
     example = Transition(index, index, total.astype(rules.dtype), index, allowed, no, no, count)
+    state, memory = world.start(chance[Stream.START]), learner.init(world.world, chance[Stream.INIT])
+    misuses = _misuse(chance, Code.WORLD_DRAW, Stream.START) + _misuse(chance, Code.LEARNER_DRAW, Stream.INIT)
     return Run(
         time=count,
-        state=world.start(chance[Stream.START]),
-        memory=jax.tree.map(stored, learner.init(world.world, chance[Stream.INIT])),
+        state=state,
+        memory=jax.tree.map(stored, memory),
         earned=total,
         episodes=episodes,
         sums=jax.tree.map(jnp.zeros_like, _terms(rules, example, total)),
         visits=jnp.zeros((world.n_states, world.n_actions), int) if rules.visits else None,
-        fault=FirstFault.none(),
+        fault=FirstFault.none().after(count, misuses),
     )
 
 
@@ -127,7 +129,7 @@ def step(
         episodes=episodes,
         sums=jax.tree.map(jnp.add, run.sums, terms),
         visits=None if run.visits is None else run.visits.at[seen.state, action].add(1),
-        fault=run.fault.after(run.time, _checks(world, seen, transition)),
+        fault=run.fault.after(run.time, _checks(world, seen, transition, chance)),
     )
     return after, transition
 
@@ -143,7 +145,9 @@ def _terms(rules: Rules, transition: Transition, reward: Array) -> dict[str, Arr
     return terms
 
 
-def _checks(world: CheckedWorld, seen: Observation, t: Transition) -> list[tuple[Code, Array, Array]]:
+def _checks(
+    world: CheckedWorld, seen: Observation, t: Transition, chance: Mapping[Stream, Chance]
+) -> list[tuple[Code, Array, Array]]:
     def outside(index: Array, size: int) -> Array:
         return index.astype(jnp.uint32) >= size
 
@@ -151,9 +155,16 @@ def _checks(world: CheckedWorld, seen: Observation, t: Transition) -> list[tuple
     return [
         (Code.STATE, outside(t.state, world.n_states), t.state),
         (Code.NO_ACTION, ~seen.allowed.any(), t.state),
+        *_misuse(chance, Code.LEARNER_DRAW, Stream.ACT, Stream.UPDATE),
         (Code.ACTION, outside(t.action, world.n_actions), t.action),
         (Code.FORBIDDEN, jnp.any(~seen.allowed & chosen), t.action),
+        *_misuse(chance, Code.WORLD_DRAW, Stream.WORLD, Stream.RESTART),
         (Code.STATE, outside(t.next_state, world.n_states), t.next_state),
         (Code.NO_ACTION, ~t.next_allowed.any() & ~t.terminated, t.next_state),
         (Code.REWARD, ~jnp.isfinite(t.reward), t.state),
     ]
+
+
+def _misuse(chance: Mapping[Stream, Chance], code: Code, *streams: Stream) -> list[tuple[Code, Array, Array]]:
+    used = [chance[stream] for stream in streams if stream in chance]
+    return [(code, one.misused, jnp.int32(0)) for one in used if one.misused is not False]

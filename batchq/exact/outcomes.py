@@ -89,11 +89,12 @@ class Outcomes:
             chance = Enumerator(digits)
             node, reward = self._outcome(leaves, state, action, chance)
             p = jnp.asarray(chance.probability, float)
-            return _key((node.states, node.terminal)), p, jnp.where(p > 0, p * reward, 0), chance.traced_arities
+            key, term = _key((node.states, node.terminal)), jnp.where(p > 0, p * reward, 0)
+            return key, p, term, (chance.traced_arities, chance.misused & (p > 0))
 
-        keys, p, terms, arities = jax.vmap(weigh, 1)(digits)
+        keys, p, terms, notes = jax.vmap(weigh, 1)(digits)
         reward = terms.sum()  # rewards that cancel must give a true zero, which matters at gamma = 1
-        return keys, p, jnp.where(abs(reward) < 1e-14 * abs(terms).sum(), 0, reward), jax.tree.map(jnp.max, arities)
+        return keys, p, jnp.where(abs(reward) < 1e-14 * abs(terms).sum(), 0, reward), jax.tree.map(jnp.max, notes)
 
     def arrivals(self, leaves: list, states: Any, actions: np.ndarray) -> Iterator[Arrivals]:
         """Where each row of `states` and `actions` leads, a batch at a time."""
@@ -102,7 +103,9 @@ class Outcomes:
             size = max(1, (_BATCH if (actions.size - start) * self.count > _BATCH // 8 else _SMALL_BATCH) // self.count)
             rows = slice(start, min(start + size, actions.size))
             padded = take((states, actions), np.minimum(np.arange(start, start + size), rows.stop - 1))
-            keys, p, reward, traced = jax.device_get(self._weigh(leaves, *padded, self._digits_on_device))
+            keys, p, reward, (traced, misused) = jax.device_get(self._weigh(leaves, *padded, self._digits_on_device))
+            if misused.any():
+                raise NotEnumerable("it gives chance a probability outside 0 to 1, or NaN")
             # Where the n of an integer draw is traced, we learn how large it gets as we go.
             if short := {draw: int(n.max()) for draw, n in traced.items() if n.max() > self.arities[draw]}:
                 self._set_arities([max(short[i], 2 * n) if i in short else n for i, n in enumerate(self.arities)])

@@ -110,5 +110,5 @@ class Greedy:
             self._known = {}
 
         results = np.array([known[key] for key in keys])
-        results[~np.isfinite(rows).all(axis=(1, 2))] = np.nan
+        results[~(rows < np.inf).all(axis=(1, 2))] = np.nan
         return results

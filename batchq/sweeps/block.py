@@ -12,7 +12,7 @@ import numpy as np
 
 from batchq.core import portable
 from batchq.core.compiling import jit
-from batchq.core.faults import Code, FirstFault
+from batchq.core.faults import OF_THE_LEARNER, FirstFault
 from batchq.core.program import PER_RUN, Inputs, Program
 from batchq.core.sampler import MAX_STEPS
 from batchq.core.step import Run
@@ -88,7 +88,7 @@ class Runner:
             if due.size:
                 run = run._replace(sums=curves.close(due, seen, self._read(inputs, run, due, cells)))
             done = finished & ~waiting
-            report(np.where(done, budget.total, seen.episodes.finished if budget.episodes else now))  # type: ignore[union-attr]
+            report(budget.used(seen))
         return curves.arrays | self._totals(inputs, run, seen)
 
     def _read(self, inputs: Inputs, run: Run, runs: np.ndarray, cells: np.ndarray) -> dict[str, np.ndarray]:
@@ -100,20 +100,25 @@ class Runner:
             row |= {name: read(tables, cells[runs]) for name, read in self.readers.items()}
         return row
 
+    def _diverged(self, inputs: Inputs, run: Run) -> np.ndarray:
+        """Where an entry that began finite is NaN or plus infinity. Minus infinity may be how a learner masks."""
+        blown = ~(np.asarray(self._values(inputs, run.memory)) < np.inf)
+        if blown.any():
+            blown &= np.isfinite(self._values(inputs, self._begin(inputs).memory))
+        return np.asarray(blown.reshape(len(blown), -1).any(axis=1))
+
     def _check(self, inputs: Inputs, run: Run, fault: FirstFault) -> None:
         broken = fault.code != 0
-        if broken.any():
-            # A learner that has diverged may well choose nonsense. That is counted, and is no one's bug.
-            diverged = ~_finite(np.asarray(self._values(inputs, run.memory)))
-            broken &= ~(diverged & np.isin(fault.code, [Code.ACTION, Code.FORBIDDEN]))
+        if broken.any():  # a learner that has diverged may well choose nonsense, which is no one's bug
+            broken &= ~(np.isin(fault.code, OF_THE_LEARNER) & self._diverged(inputs, run))
         if broken.any():
             index = int(np.flatnonzero(broken)[fault.time[broken].argmin()])
             raise RunFailed(index, FirstFault(*(part[index] for part in fault)))
 
     def _totals(self, inputs: Inputs, run: Run, seen: Run) -> dict[str, np.ndarray]:
-        table = np.asarray(self._values(inputs, run.memory))
-        totals = {"q": table, "v": table, "diverged": ~_finite(table), "visits": run.visits}
-        totals |= {"mean_reward": seen.earned / seen.time, "steps_run": seen.time}
+        table = self._values(inputs, run.memory)
+        totals = {"q": table, "v": table, "diverged": self._diverged(inputs, run), "visits": run.visits}
+        totals |= {"mean_reward": np.where(seen.fault.code, np.nan, seen.earned / seen.time), "steps_run": seen.time}
         if seen.episodes:
             totals |= {"episodes_run": seen.episodes.finished, "truncations": seen.episodes.truncated}
         return {name: np.asarray(value) for name, value in totals.items() if name in self.columns}
@@ -141,8 +146,11 @@ class Curves:
             row["reward"] = row["reward"] / steps
             if ended:
                 row |= {"episode_return": row["episode_return"] / ended[0], "episode_length": ended[1] / ended[0]}
+        spoilt = runs[seen.fault.code[runs] != 0]
         for name, values in row.items():
             self.arrays[name][runs, self.window[runs]] = values
+            if values.dtype.kind == "f":  # what a run earns by breaking the rules means nothing
+                self.arrays[name][spoilt, self.window[spoilt]] = np.nan
         self.window[runs] += 1
         for total in seen.sums.values():
             total[runs] = 0
@@ -152,7 +160,3 @@ class Curves:
 def _on_host(run: Run) -> Run:
     """A copy of the small parts of a block, in NumPy."""
     return jax.tree.map(np.array, run._replace(state=None, memory=None, visits=None))
-
-
-def _finite(tables: np.ndarray) -> np.ndarray:
-    return np.isfinite(tables).reshape(len(tables), -1).all(axis=1)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from batchq.core.errors import BatchqError
-from batchq.core.fields import is_sequence, whole_number
+from batchq.core.fields import is_sequence, length, whole_number
 from batchq.core.program import Limit
 from batchq.core.sampler import MAX_STEPS
+from batchq.core.step import Run
 
 MAX_WINDOWS = 10_000_000
 MAX_SEED = 2**63 - 1
@@ -39,6 +40,12 @@ class Budget:
     def total(self) -> int:
         return self.episodes or self.steps or 0
 
+    def used(self, run: Run) -> np.ndarray:
+        """How far some runs have come, out of `total`, by whichever end is nearer."""
+        if self.episodes is None or run.episodes is None:
+            return run.time
+        return np.maximum(run.episodes.finished, run.time / (self.steps or np.inf) * self.episodes).astype(int)
+
     def limit(self, window: np.ndarray) -> Limit:
         """Where runs that are in these windows must stop. Past the last window, that is the budget's end."""
         stop = np.where(window < self.ends.size, self.ends.take(window, mode="clip"), self.total)
@@ -53,7 +60,7 @@ def _window_ends(windows: Any, total: int) -> np.ndarray:
         whole_number("windows", count, 1, MAX_WINDOWS)
         index = np.arange(1, count + 1)
         return index * (total // count) + index * (total % count) // count
-    whole_number("the number of windows", len(windows), 1, MAX_WINDOWS)
+    whole_number("the number of windows", length(windows), 1, MAX_WINDOWS)
     ends = np.array([whole_number("each end in windows", end, 1, total) for end in windows])
     for at in np.flatnonzero(np.diff(ends) <= 0):
         raise BatchqError(f"the ends in windows must increase, but {ends[at]} is followed by {ends[at + 1]}")

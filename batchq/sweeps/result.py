@@ -44,6 +44,9 @@ class Result:
 
     def __init__(self, grid: Grid, seeds: Sequence[int] | np.ndarray, columns: dict[str, Column]) -> None:
         self.grid, self.seeds, self.columns = grid, seeds, columns
+        own = {dim for column in columns.values() for dim in column.sizes}
+        for name in own & {*columns, *grid.coordinates()}:
+            raise BatchqError(f"the name {name!r} is used twice in the result: rename a recorder or an Axis")
         self.arrays = {name: column.blank(grid.size * len(seeds)) for name, column in columns.items()}
 
     def keep(self, cells: np.ndarray, seeds: np.ndarray, variables: dict[str, np.ndarray]) -> None:

@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 class NotSaved(BatchqError):
     """The sweep finished, but `out` could not be written. The Dataset is this error's `result`."""
 
-    def __init__(self, message: str, result: "xr.Dataset | None" = None) -> None:
+    def __init__(self, message: str, result: "xr.Dataset") -> None:
         super().__init__(message)
         self.result = result
 
@@ -30,7 +30,7 @@ class Destination:
         self.path, self.overwrite = Path(os.path.realpath(os.path.expanduser(out))), overwrite
         self._draft = self.path.parent / f"{self.path.name[:50]}.{secrets.token_hex(4)}.draft"
         try:
-            if self.path.exists() and not self.path.is_file():
+            if not os.path.basename(out) or (self.path.exists() and not self.path.is_file()):
                 raise BatchqError(f"out must be the name of a file, but {out} is a folder or a device")
             if self.path.exists() and not overwrite:
                 raise BatchqError(
@@ -43,12 +43,13 @@ class Destination:
             raise BatchqError(f"out: cannot write {out}: {error.strerror}") from None
 
     def save(self, result: "xr.Dataset") -> None:
+        content = result.to_netcdf(engine="h5netcdf")  # in memory: HDF5 crashes the process after a failed write
         try:
-            result.to_netcdf(self._draft, engine="h5netcdf")
+            self._draft.write_bytes(content)
         except BaseException as error:
             self._draft.unlink(missing_ok=True)
-            if isinstance(error, OSError | RuntimeError):
-                raise NotSaved(f"out: cannot write {self.path}: {error}", result) from None
+            if isinstance(error, OSError):
+                raise NotSaved(f"out: cannot write {self.path}: {error.strerror}", result) from None
             raise
         if self.path.exists() and not self.overwrite:
             raise NotSaved(f"out: {self.path} appeared during the sweep, so this result is in {self._draft}", result)

@@ -86,7 +86,7 @@ def sweep(
         jobs = [Job(v, chosen, budget, recording, max_episode_steps, np.dtype(dtype)) for v in grid.variants()]
         columns = widest(job.columns for job in jobs)
         working = max(job.run_bytes * min(job.runs, threads * job.block_size(threads)) for job in jobs)
-        check_memory(runs, sum(column.nbytes for column in columns.values()), working)
+        check_memory(runs, sum(column.nbytes for column in columns.values()) * (2 if destination else 1), working)
         result = Result(grid, chosen, columns)
         run_jobs(jobs, grid, budget, threads, progress, result.keep)
 
