@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from examples import Arrays, Conveyor
+from examples import Arrays, Conveyor, maze
 from numpy.testing import assert_allclose, assert_array_equal
 
 import batchq as bq
@@ -40,3 +40,17 @@ def test_an_initial_model_counts_for_its_weight(planner):
     q = bq.sweep(Conveyor(), learner, seeds=1, steps=3).q.squeeze()
     assert_allclose(q.sel(state=2), [3, 13 / 2, 33 / 4])
     assert_allclose(q.sel(state=1), [2 + 3, (12 + 13 / 2) / 2, (32 + 33 / 4) / 4])
+
+
+@planners
+def test_loops_that_pay_nothing_at_gamma_one(planner):
+    # State 0 can wait for free. Going on pays 1 and then costs 5, and waiting in state 1 costs 1.
+    world = maze([[(1, 0), (0, 0)], [(1, -1), (2, 1)], [(3, -5), (3, -5)], [(3, 0), (3, 0)]], ends=[3])
+    result = bq.sweep(world, ModelBased(gamma=1, epsilon=0.5, planner=planner), seeds=3, steps=500)
+    assert (result.q.values[:, :2] == [[-4, 0], [-5, -4]]).all()
+
+
+def test_its_greedy_policy_keeps_to_the_initial_one_among_equals():
+    world, learner = maze([[(1, 0), (1, 1)], [(1, 0), (1, 0)]], ends=[1]), ModelBased(epsilon=0, initial_policy=[0, 0])
+    result = bq.sweep(world, learner, seeds=1, steps=5, record=["policy_value"])
+    assert result.mean_reward == bq.evaluate(world, result).start_value == result.policy_value.max() == 0

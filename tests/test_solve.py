@@ -153,3 +153,33 @@ def test_a_long_thin_world():
 def test_a_bad_policy(policy, message):
     with pytest.raises(bq.BatchqError, match=message):
         bq.evaluate(Track(), policy)
+
+
+@methods
+def test_a_huge_penalty_does_not_drown_small_differences(method):
+    world = maze(
+        [[(3, 1), (1, 0), (3, -1e12)], [(3, 0), (2, 0), (2, 0)], [(3, 5), (3, -50), (3, -50)], [(3, 0)] * 3], [3]
+    )
+    for gamma in (0.9, 1):
+        solution = bq.solve(world, gamma, method=method)
+        assert solution.start_value == pytest.approx(5 * gamma**2) and solution.policy[0] == 1
+
+
+def test_a_solution_of_a_hidden_world_is_read_by_true_state():
+    class Foggy(Conveyor):
+        n_states, n_actions = 3, 2
+
+        def observe(self, state):
+            return 2 * (state == 2)
+
+        def step(self, state, action, chance):
+            return bq.Step(state + 1, action == state, state == 1)
+
+    assert bq.evaluate(Foggy(), bq.solve(Foggy(), 1)).start_value == 2
+
+
+def test_what_cannot_be_answered_is_refused():
+    with pytest.raises(bq.BatchqError, match="changes its policy as time runs out"):
+        bq.evaluate(Track(), bq.solve(Track(), 1, horizon=3))
+    with pytest.raises(bq.BatchqError, match="lost in rounding"):
+        bq.solve(Track(), 1 - 1e-15)

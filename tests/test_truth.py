@@ -85,3 +85,15 @@ def test_a_result_is_not_valued_in_the_wrong_world():
         bq.evaluate(Track(size=5), result.sel(slip=0))
     with pytest.raises(bq.BatchqError, match="no Q tables"):
         bq.evaluate(Track(), result.drop_vars("q"))
+
+
+def test_a_sweep_s_step_limit_brings_in_the_states_that_only_a_restart_reaches():
+    class Moving(Conveyor):
+        def restart(self, state, chance):
+            return 2
+
+        def step(self, state, action, chance):
+            return bq.Step(state, 1.0 * state)
+
+    result = bq.sweep(Moving(), QLearning(alpha=0, gamma=0.5), seeds=1, steps=1, max_episode_steps=2, record="q_error")
+    assert result.q_error == pytest.approx(4)

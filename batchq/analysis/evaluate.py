@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from batchq.core.bellman import tie_rule
 from batchq.core.errors import BatchqError
 from batchq.core.fields import Axis, probability
 from batchq.core.program import check_role
@@ -72,12 +71,19 @@ def evaluate(world: World, policy: Any, gamma: Any = 1, epsilon: Any = 0, horizo
     if isinstance(policy, xr.DataArray) and {"state", "action"} <= set(policy.dims) and policy.name == "q":
         raise BatchqError("policy is a table of Q values: pass the whole result, as in result.sel(seed=0)")
 
+    if isinstance(policy, Solution) and policy.policies is not None:
+        raise BatchqError(
+            "a solution for a horizon changes its policy as time runs out, and its start_value says what that is "
+            "worth. To play its first policy throughout, pass solution.policy"
+        )
+
     gammas, epsilons = np.array([probability("gamma", gamma)]), np.array([probability("epsilon", epsilon)])
     model = search.model(world)
     if isinstance(policy, FixedPolicy) and policy.policy is None:
         weights = model.uniform
     else:
-        weights = policies.from_array(model, policy.policy if isinstance(policy, Solution | FixedPolicy) else policy)
+        table = policy.policy if isinstance(policy, Solution | FixedPolicy) else policy
+        weights = policies.from_array(model, table, solved=isinstance(policy, Solution))
     one = policies.Policies(model, policies.explored(model, weights[None], epsilons), gammas, horizon)
 
     def measure(name: str) -> Any:
@@ -94,6 +100,8 @@ class _Runs:
         check_role(world, World)
         if "q" not in result or not {"state", "action"} <= set(result.q.dims):
             raise BatchqError("the result has no Q tables to act on: it needs keep_q=True, and a learner of Q")
+        if result.q.size == 0:
+            raise BatchqError("the result holds no runs")
         q = result.q.transpose(..., "state", "action")
         self.runs, self.tables = q.isel(state=0, action=0, drop=True), q.values.reshape(-1, *q.shape[-2:])
         self.gamma, self.epsilon = self._numbers("gamma", gamma), self._numbers("epsilon", epsilon)
@@ -103,22 +111,23 @@ class _Runs:
         for name in _swept(experiment.get("world", {})):
             if self._coordinate(name).ndim and name not in map("_".join, world.axes()):
                 raise BatchqError(
-                    f"the result holds several values of the world's {name}: give the world with the same list "
-                    "to value each run in its own world, or select one value from the result first"
+                    f"the result holds several values of the world's {name}: to value each run in its own "
+                    "world, give the world the same list, or select one value and give the world that value"
                 )
         own = [self._own(path, axis) for path, axis in world.axes().items()]
         groups: dict[tuple, list[int]] = {}
-        for run, key in enumerate(zip(self._ties(experiment), *own, strict=True)):
+        learners = (self._flat(self._coordinate(name)) for name in ("learner", "ties"))
+        for run, key in enumerate(zip(*learners, *own, strict=True)):
             groups.setdefault(key, []).append(run)
-        self.groups = []
-        for (ties, *values), members in groups.items():
-            model = search.model(world.at(dict(zip(world.axes(), values, strict=True))))
+        self.groups, limit = [], experiment.get("max_episode_steps")
+        for (label, ties, *values), members in groups.items():
+            model = search.model(world.at(dict(zip(world.axes(), values, strict=True))), limit)
             if model.n_states > q.shape[-2] or model.n_actions > q.shape[-1]:
                 raise BatchqError(f"the result's tables, {q.shape[-2:]}, are too small for this {model.name}")
             padding = self.tables[members[0], model.n_states :], self.tables[members[0], :, model.n_actions :]
             if not all(np.isnan(part).all() for part in padding):
                 raise BatchqError(f"the result's tables, {q.shape[-2:]}, are too large for this {model.name}")
-            self.groups.append((model, ties, np.array(members)))
+            self.groups.append((model, _tie_fields(experiment, label, ties), np.array(members)))
 
     def _coordinate(self, field: str) -> xr.DataArray:
         for name in (f"world_{field}", field):
@@ -140,19 +149,12 @@ class _Runs:
     def _numbers(self, name: str, value: Any) -> np.ndarray:
         if not isinstance(value, xr.DataArray):
             return np.full(self.runs.size, probability(name, value))
-        for number in np.unique(value):
+        if not set(value.dims) <= set(self.runs.dims):
+            raise BatchqError(f"{name} has dimensions {value.dims}, and the result's runs have {self.runs.dims}")
+        numbers = self._flat(xr.align(value, self.runs, join="right")[0]).astype(float)
+        for number in np.unique(numbers):
             probability(name, number)
-        return self._flat(xr.align(value, self.runs, join="right")[0]).astype(float)
-
-    def _ties(self, experiment: dict[str, Any]) -> list[str]:
-        """Each run's tie rule: from a coordinate if it was swept, and otherwise from its learner's description."""
-        learners = experiment.get("learner", {})
-        several, learners = "dict" in learners, learners.get("dict", {None: learners})
-        rules: list[str] = []
-        for swept, label in zip(*(self._flat(self._coordinate(name)) for name in ("ties", "learner")), strict=True):
-            described = learners.get(label if several else None, {}).get("fields", {}).get("ties")
-            rules.append(tie_rule(described if isinstance(described, str) else swept))
-        return rules
+        return numbers
 
     def measure(self, name: str) -> xr.DataArray:
         dims = {"q": ("state", "action"), "v": ("state",)}.get(name, ())
@@ -160,13 +162,21 @@ class _Runs:
         shape = (rows, self.tables.shape[-1])[: len(dims)]
         check_memory(self.runs.size, 16 * int(np.prod(shape)))
         values = np.full((self.runs.size, *shape), np.nan)
-        for model, ties, members in self.groups:
-            greedy = policies.Greedy(model, name, self.horizon)
+        for model, fields, members in self.groups:
+            greedy = policies.Greedy(model, name, self.horizon, fields)
             for part in np.array_split(members, -(-members.size // 4096)):
-                found = greedy(self.tables[part], ties, self.gamma[part], self.epsilon[part])
+                found = greedy(self.tables[part], self.gamma[part], self.epsilon[part])
                 values[part, *map(slice, found.shape[1:])] = found  # type: ignore[index]
         coordinates = {**self.runs.coords, **{dim: np.arange(size) for dim, size in zip(dims, shape, strict=True)}}
         return xr.DataArray(values.reshape(self.runs.shape + shape), coordinates, (*self.runs.dims, *dims), name)
+
+
+def _tie_fields(experiment: dict[str, Any], label: str | None, swept_ties: str | None) -> dict[str, Any]:
+    """The fields of a described learner that say how it chooses among equally good actions."""
+    learner = experiment.get("learner", {})
+    fields = (learner["dict"].get(label, {}) if "dict" in learner else learner).get("fields", {})
+    ties = fields["ties"] if isinstance(fields.get("ties"), str) else swept_ties
+    return {"ties": ties, "initial_policy": (fields.get("initial_policy") or {}).get("array")}
 
 
 def _swept(described: dict[str, Any], prefix: str = "") -> list[str]:

@@ -29,8 +29,3 @@ def greedy(q: Any, allowed: Any, ties: Ties) -> Any:
         return best
     rank = best.cumsum(axis=-1, dtype="int32")
     return best & (rank == (1 if ties == "first" else rank[..., -1:]))
-
-
-def tie_rule(field: Any) -> Ties:
-    """The rule of a learner whose `ties` field holds this. One that has no such field is taken to choose at random."""
-    return field if field in ("first", "last") else "random"

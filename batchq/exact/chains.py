@@ -4,6 +4,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
+from batchq.core.errors import BatchqError
+
 _NARROW = 500  # the bandwidth up to which elimination is sure to be cheap
 
 
@@ -14,6 +16,8 @@ def values(chain: sparse.csr_array, rewards: np.ndarray, gamma: float | np.ndarr
     and NaN if the total has no limit.
     """
     gamma = np.broadcast_to(gamma, rewards.shape)
+    if ((gamma > 1 - 1e-12) & (gamma < 1)).any():
+        raise BatchqError("a gamma within 1e-12 of 1 is lost in rounding: use 1 itself, or a smaller one")
     fixed, limits = np.zeros(rewards.size, bool), np.zeros(rewards.size)
     if (gamma == 1).any():
         classes = _closed_classes(chain)

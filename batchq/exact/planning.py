@@ -14,7 +14,7 @@ from batchq.core.errors import BatchqError
 from batchq.exact import chains
 from batchq.exact.model import Model
 
-TOLERANCE = 1e-11  # relative to the largest value
+TOLERANCE = 1e-11  # relative
 MAX_SWEEPS = 1_000_000
 
 
@@ -66,12 +66,12 @@ def policy_iteration(problem: Problem) -> np.ndarray:
 
 def value_iteration(problem: Problem) -> np.ndarray:
     """V(s) <- max_a (r + gamma E[V(s')]), until nothing changes. Gives V."""
-    return _iterate(lambda v: problem.v(problem.q(v)), _first_guess(problem), problem.gamma)
+    return _iterate(lambda v: problem.v(problem.q(v)), _first_guess(problem), problem)
 
 
 def q_value_iteration(problem: Problem) -> np.ndarray:
     """Q(s, a) <- r + gamma E[max_a' Q(s', a')], until nothing changes. Gives V."""
-    return problem.v(_iterate(lambda q: problem.q(problem.v(q)), problem.q(_first_guess(problem)), problem.gamma))
+    return problem.v(_iterate(lambda q: problem.q(problem.v(q)), problem.q(_first_guess(problem)), problem))
 
 
 METHODS = {method.__name__: method for method in (policy_iteration, value_iteration, q_value_iteration)}
@@ -87,11 +87,11 @@ def best_actions(model: Model, q: np.ndarray) -> np.ndarray:
 def ending_actions(problem: Problem, v: np.ndarray) -> np.ndarray:
     """At gamma = 1, a plain argmax can loop for ever. Of the best actions, take those that end soonest."""
     model, worth = problem.model, problem.carried_out(problem.q(v))
-    slack = 100 * TOLERANCE * _scale(model, v)
+    slack = 10 * _noise(problem, v)
     best = model.allowed & (worth >= v[:, None] - slack)
     can_end = np.isfinite(chains.distances(model.chain(problem.behaviour(best)), model.terminal))
     idling = _idling(problem)
-    can_stop = model.terminal | (idling.any(axis=1) & (v <= slack) & ~can_end)
+    can_stop = model.terminal | (idling.any(axis=1) & (v <= slack.min(axis=1)) & ~can_end)
     timed = replace(problem, model=replace(model, rewards=np.where(model.terminal[:, None], 0, -1.0 * model.allowed)))
     _, actions = _improve(timed, _heading_out(problem, best, can_stop), best, can_stop)
     return np.where(actions < model.n_actions, actions, idling.argmax(axis=1))
@@ -101,14 +101,14 @@ def _improve(
     problem: Problem, actions: np.ndarray, choices: np.ndarray, can_stop: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Policy iteration from `actions`, keeping the incumbent on ties. Stopping is one more action, worth 0."""
-    model, nodes, tried = problem.model, np.arange(actions.size), set()
+    model, tried = problem.model, set()
     while True:
         v = problem.value_of(problem.mask(actions))
         for node in np.flatnonzero(~np.isfinite(v)):
             raise _unbounded(model, f"from {model.label(node)}, a policy can collect rewards for ever")
-        worth = np.where(choices, problem.carried_out(problem.q(v)), -np.inf)
-        worth = np.column_stack([worth, np.where(can_stop, 0, -np.inf)])
-        better = worth.max(axis=1) > worth[nodes, actions] + TOLERANCE * _scale(model, v)
+        worth, noise = np.where(choices, problem.carried_out(problem.q(v)), -np.inf), _noise(problem, v)
+        worth = np.column_stack([worth - noise, np.where(can_stop, -noise.min(axis=1), -np.inf)])
+        better = worth.max(axis=1) > v
         if not better.any() or hash(actions.tobytes()) in tried:
             return v, actions
         tried.add(hash(actions.tobytes()))
@@ -148,16 +148,19 @@ def _first_guess(problem: Problem) -> np.ndarray:
     return problem.value_of(problem.mask(actions))
 
 
-def _iterate(backup: Callable[[np.ndarray], np.ndarray], x: np.ndarray, gamma: float) -> np.ndarray:
+def _iterate(backup: Callable[[np.ndarray], np.ndarray], x: np.ndarray, problem: Problem) -> np.ndarray:
     for _ in range(MAX_SWEEPS):
         x, before = backup(x), x
-        if abs(x - before).max() <= max(TOLERANCE * (1 - gamma), 4e-16) * abs(x).max():
+        largest = abs(x if x.ndim == 1 else problem.v(x)).max()
+        if (abs(x - before) <= max(TOLERANCE * (1 - problem.gamma), 4e-16) * np.maximum(abs(x), largest)).all():
             return x
     raise BatchqError(f"the values had not settled after {MAX_SWEEPS:,} sweeps: use the method policy_iteration")
 
 
-def _scale(model: Model, v: np.ndarray) -> float:
-    return max(abs(v).max(), abs(model.rewards).max())
+def _noise(problem: Problem, v: np.ndarray) -> np.ndarray:
+    """How far rounding may have moved the worth of each choice. A huge penalty elsewhere hardly adds to it."""
+    size = problem.carried_out(abs(problem.model.rewards) + problem.model.ahead(abs(v))) + abs(v)[:, None]
+    return TOLERANCE * size + 1e-13 * abs(v).max()
 
 
 def _unbounded(model: Model, reason: str) -> Unbounded:

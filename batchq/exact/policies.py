@@ -1,5 +1,6 @@
 """What given policies are worth, many at a time."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -65,10 +66,13 @@ class Policies:
         return self._at_start(self._total(self.rewards, 1, limit)) / self._at_start(self._total(self.live, 1, limit))
 
 
-def from_array(model: Model, policy: Any) -> np.ndarray:
-    """An action or a distribution for each state, as a distribution over the allowed actions of each node."""
+def from_array(model: Model, policy: Any, solved: bool = False) -> np.ndarray:
+    """An action or a distribution for each state, as a distribution over the allowed actions of each node.
+
+    Its rows are observed states, unless it is from a solution, or only the true states fit its length.
+    """
     policy = np.asarray(policy)
-    of_true_states = model.hidden and policy.shape[:1] == (model.size,) != (model.n_states,)
+    of_true_states = model.hidden and policy.shape[:1] == (model.size,) and (solved or model.size != model.n_states)
     rows = np.arange(model.size) if of_true_states else model.observed
     size = model.size if of_true_states else model.n_states
     weights = as_distribution(policy, size, model.n_actions, used=rows[~model.terminal])[rows] * model.allowed
@@ -87,15 +91,23 @@ def explored(model: Model, policies: np.ndarray, epsilon: np.ndarray) -> np.ndar
 class Greedy:
     """Values the greedy policies of Q tables. Many tables share a policy, which is valued once."""
 
-    def __init__(self, model: Model, measure: str, horizon: int | None) -> None:
+    def __init__(self, model: Model, measure: str, horizon: int | None, fields: Mapping[str, Any]) -> None:
+        """`fields` are the learner's. Its `ties` and its `initial_policy` say how it chooses among equals."""
         self.model, self.measure, self.horizon = model, measure, horizon
+        self._ties: Ties = fields["ties"] if fields.get("ties") in ("first", "last") else "random"
+        self._preferred = np.zeros(model.views.allowed.shape)
+        if (preferred := fields.get("initial_policy")) is not None:
+            observed = model.views.observed
+            self._preferred = as_distribution(np.asarray(preferred), model.n_states, model.n_actions, observed)[
+                observed
+            ]
         self._known: dict[bytes, Any] = {}
 
-    def __call__(self, tables: np.ndarray, ties: Ties, gamma: np.ndarray, epsilon: np.ndarray) -> np.ndarray:
+    def __call__(self, tables: np.ndarray, gamma: np.ndarray, epsilon: np.ndarray) -> np.ndarray:
         """One result for each table, and NaN for a table that has diverged."""
         model, views, count = self.model, self.model.views, len(tables)
         rows = tables[:, views.observed, : model.n_actions]
-        masks = greedy(rows, views.allowed, ties)
+        masks = greedy(rows, views.allowed, self._ties)
         numbers = np.column_stack([gamma, epsilon]).astype(float).view(np.uint8)
         keys = list(map(bytes, np.column_stack([np.packbits(masks.reshape(count, -1), axis=1), numbers])))
 
@@ -103,7 +115,9 @@ class Greedy:
         new = list({key: index for index, key in enumerate(keys) if key not in known}.values())
         size = max(1, _BATCH // max(model.transitions.nnz, model.allowed.size))
         for batch in (new[start : start + size] for start in range(0, len(new), size)):
-            policies = (masks[batch] / masks[batch].sum(axis=-1, keepdims=True))[:, views.of_node]
+            weights = masks[batch] * self._preferred
+            weights = np.where(weights.any(axis=-1, keepdims=True), weights, masks[batch])
+            policies = (weights / weights.sum(axis=-1, keepdims=True))[:, views.of_node]
             joint = Policies(model, explored(model, policies, epsilon[batch]), gamma[batch], self.horizon)
             known.update(zip((keys[index] for index in batch), getattr(joint, self.measure)(), strict=True))
         if len(known) > _REMEMBERED:

@@ -24,19 +24,19 @@ MAX_TRANSITIONS = 100_000_000
 MAX_DEPTH = 10_000  # steps from the start, beyond n_states: past that, hidden state is taken to grow for ever
 
 
-def model(world: World) -> Model:
+def model(world: World, max_episode_steps: int | None = None) -> Model:
     """The exact model of a world. The latest one is kept, since solving and evaluating go together."""
     check_role(world, World)
     for path in world.axes():
         raise BatchqError(f"an exact answer is for one world, but {'.'.join(path)} is a list: give one value")
-    return models([world])[0]
+    return models([world], max_episode_steps)[0]
 
 
-def models(worlds: Sequence[World]) -> list[Model]:
+def models(worlds: Sequence[World], max_episode_steps: int | None = None) -> list[Model]:
     """The models of worlds that differ only in their float fields, with one compilation."""
     with _explained(worlds[0]), jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
         moves = _Moves(worlds[0])
-        return [_model(moves, world) for world in worlds]
+        return [_model(moves, world, step_limit(world, max_episode_steps)) for world in worlds]
 
 
 @contextmanager
@@ -67,8 +67,8 @@ class _Moves:
 
 
 @functools.lru_cache(maxsize=1)
-def _model(moves: _Moves, world: World) -> Model:
-    return _Search(moves, world).run()
+def _model(moves: _Moves, world: World, limit: int | None) -> Model:
+    return _Search(moves, world).run(limit)
 
 
 class _Rows:
@@ -102,8 +102,9 @@ class _Search:
         self.found: list[Nodes] = []
         self.live = 0
 
-    def run(self) -> Model:
-        world, limit = self.world, step_limit(self.world.world, None)
+    def run(self, limit: int | None) -> Model:
+        """With a step limit, an episode can end, and a restart begin, in any state."""
+        world = self.world
         starts, steps, restarts = _Rows(), _Rows(), _Rows()
         self._expand(self.moves.start, None, np.zeros(1, np.int32), np.zeros(1, int), starts)
         waves: list[Nodes] = []

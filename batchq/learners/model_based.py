@@ -1,5 +1,6 @@
 """Model-based reinforcement learning, as in Mausam's lecture: estimate, plan, act, and repeat."""
 
+from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
 
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from batchq.core.learner import FixedPoint, Learner, Observation, Transition
 from batchq.core.policy import check_entries, check_shape
 from batchq.core.world import World
 from batchq.learners.exploration import EpsilonGreedy, Situation
-from batchq.learners.planners import PLANNERS
+from batchq.learners.planners import PLANNERS, value_iteration
 from batchq.schedules import Rate
 
 
@@ -110,12 +111,15 @@ class ModelBased(Learner):
         p = jnp.where(known[..., None], arrivals / visits[..., None], 0)
         r = jnp.where(known, rewards / visits, self.untried)
 
-        def backup(v: Array) -> Array:
+        def backup(r: Array, v: Array) -> Array:
             return r + self.gamma * jnp.sum(p * v, axis=-1)
 
-        # With no discount, a loop that costs nothing would keep an old plan's values alive.
-        q = jnp.where(self.gamma < 1, memory.q, 0)
-        return memory._replace(q=PLANNERS[self.planner](backup, q, memory.allowed, self.sweeps))
+        # With no discount, a loop that pays nothing keeps any value that is too high. So there we rise from
+        # below: from what the model would be worth if it had only its costs.
+        costs = jnp.where(self.gamma < 1, 0, jnp.minimum(r, 0))
+        floor = value_iteration(partial(backup, costs), jnp.zeros_like(r), memory.allowed, self.sweeps)
+        q = jnp.where(self.gamma < 1, memory.q, floor)
+        return memory._replace(q=PLANNERS[self.planner](partial(backup, r), q, memory.allowed, self.sweeps))
 
     def values(self, memory: Memory) -> Array:
         return memory.q

@@ -74,7 +74,8 @@ class TDLearner(Learner):
         target = transition.reward + self.gamma * jnp.where(
             transition.terminated, 0, self.next_value(memory, transition)
         )
-        return memory._replace(q=q.at[s, a].set((q[s, a] + alpha * (target - q[s, a])).astype(q.dtype)))
+        old = q[s][a]  # by way of the row, which acting has just read
+        return memory._replace(q=q.at[s, a].set((old + alpha * (target - old)).astype(q.dtype)))
 
     def values(self, memory: Memory) -> Array:
         return memory.q

@@ -50,7 +50,7 @@ class Job:
             )
         self.columns = recording.columns(self.program, budget)
         table = jax.eval_shape(self.program.values, self.program.inputs, self.program.shapes.memory)
-        readers = truth.readers(recording.exact, variant, table.shape)
+        readers = truth.readers(recording.exact, variant, table.shape, limit)
         engine = Scan(self.program, lockstep=not budget.episodes)
         self.runner = Runner(self.program, engine, budget, recording, self.columns, readers)
 

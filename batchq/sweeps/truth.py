@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from batchq.core.bellman import tie_rule
 from batchq.core.errors import BatchqError, unknown
 from batchq.core.fields import probability
 from batchq.core.learner import FixedPoint, Learner
@@ -101,14 +100,14 @@ class PolicyValue:
         if len(cells.shape) != 2:
             raise BatchqError(f"{type(cells.learners[0]).__name__} learns no Q table, so it has no greedy policy")
         gamma, epsilon = self._gammas(cells), np.full(len(cells.models), probability("epsilon", self.epsilon))
-        horizon, ties = solve.checked_horizon(self.horizon), tie_rule(getattr(cells.learners[0], "ties", None))
-        valuers = [policies.Greedy(model, "start_value", horizon) for model in cells.distinct_models]
+        horizon, fields = solve.checked_horizon(self.horizon), cells.learners[0].settings()
+        valuers = [policies.Greedy(model, "start_value", horizon, fields) for model in cells.distinct_models]
 
         def read(tables: np.ndarray, at: np.ndarray) -> np.ndarray:
             values = np.empty(at.size)
             for number in np.unique(cells.model_numbers[at]):
                 some = cells.model_numbers[at] == number
-                values[some] = valuers[number](tables[some], ties, gamma[at[some]], epsilon[at[some]])
+                values[some] = valuers[number](tables[some], gamma[at[some]], epsilon[at[some]])
             return values
 
         return read
@@ -140,22 +139,24 @@ BY_NAME: dict[str, Exact] = {"q_error": QError(), "policy_value": PolicyValue(),
 class Cells:
     """The learner and the exact model of each cell of a variant."""
 
-    def __init__(self, variant: "Variant", shape: tuple[int, ...]) -> None:
+    def __init__(self, variant: "Variant", shape: tuple[int, ...], limit: int | None) -> None:
         from batchq.exact.search import models
 
         worlds, self.learners = zip(*map(variant.at, range(variant.cells.size)), strict=True)
         numbers: dict[Any, int] = {}
         self.model_numbers = np.array([numbers.setdefault(world, len(numbers)) for world in worlds])
-        self.distinct_models, self.shape = models(list(numbers)), shape
+        self.distinct_models, self.shape = models(list(numbers), limit), shape
         self.models = [self.distinct_models[number] for number in self.model_numbers]
 
 
-def readers(recorders: dict[str, Exact], variant: "Variant", shape: tuple[int, ...]) -> dict[str, Reader]:
+def readers(
+    recorders: dict[str, Exact], variant: "Variant", shape: tuple[int, ...], limit: int | None
+) -> dict[str, Reader]:
     """Solve what the recorders need, so that anything that cannot be solved is refused before the sweep starts."""
     cells, ready = None, {}
     for name, recorder in recorders.items():
         try:
-            cells = cells or Cells(variant, shape)
+            cells = cells or Cells(variant, shape, limit)
             ready[name] = recorder.reader(cells)
         except BatchqError as error:
             raise BatchqError(f"cannot record {name}: {error}") from None
