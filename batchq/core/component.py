@@ -56,9 +56,7 @@ class Component:
         for name, value in named.items():
             if name not in fields:
                 if name in dir(self):
-                    raise BatchqError(
-                        f"{owner}.{name} is no field: to be one, it needs an annotation like `: float`"
-                    )
+                    raise BatchqError(f"{owner}.{name} is no field: to be one, it needs an annotation like `: float`")
                 raise unknown(f"{owner} field", name, fields)
             if name in given:
                 raise BatchqError(f"{owner} was given {name} twice")

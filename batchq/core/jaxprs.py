@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, jaxpr_as_fun
 
 Apply = Callable[[JaxprEqn, list[Any]], Sequence[Any]]
 Rule = Callable[..., Any]
-"""`rule(eqn, *operands)` computes an equation's one result another way, or returns NotImplemented."""
+"""`rule(site, *operands)` computes an equation's one result another way, or returns NotImplemented."""
 
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
 _CONTROL_FLOW = ("scan", "while", "cond")
@@ -46,6 +46,26 @@ def bind(eqn: JaxprEqn, operands: Sequence[Any], **changes: Any) -> list[Any]:
     return results if eqn.primitive.multiple_results else [results]
 
 
+class Site(NamedTuple):
+    """An equation that a rule is asked about."""
+
+    eqn: JaxprEqn
+    constant: tuple[bool, ...]
+    """Which of its operands are the same whatever the function's arguments."""
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.eqn.params
+
+    @property
+    def result(self) -> Any:
+        """Its shape and dtype."""
+        return self.eqn.outvars[0].aval
+
+    def bind(self, *operands: Any, **changes: Any) -> Any:
+        return bind(self.eqn, operands, **changes)[0]
+
+
 def transformed(function: Callable, evaluate: Callable[[ClosedJaxpr, list[Any]], list[Any]]) -> Callable:
     """`function` of pytrees, traced and then computed by `evaluate(jaxpr, flat arguments)`."""
 
@@ -58,6 +78,7 @@ def transformed(function: Callable, evaluate: Callable[[ClosedJaxpr, list[Any]],
 
 def rewritten(function: Callable, rules: Mapping[str, Rule]) -> Callable:
     """`function` with some primitives replaced, by name, inside its loops and branches too."""
+    constants: dict[int, Any] = {}
 
     def evaluate(closed: ClosedJaxpr, arguments: Sequence[Any]) -> list[Any]:
         return interpret(closed, arguments, apply)
@@ -73,8 +94,12 @@ def rewritten(function: Callable, rules: Mapping[str, Rule]) -> Callable:
         name = eqn.primitive.name
         if name in _CONTROL_FLOW:
             return bind(eqn, operands, **{key: nested(value) for key, value in eqn.params.items()})
-        result = rules[name](eqn, *operands) if name in rules else NotImplemented
-        return bind(eqn, operands) if result is NotImplemented else [result]
+        constant = tuple(not isinstance(x, jax.core.Tracer) or id(x) in constants for x in operands)
+        result = rules[name](Site(eqn, constant), *operands) if name in rules else NotImplemented
+        results = bind(eqn, operands) if result is NotImplemented else [result]
+        if all(constant):
+            constants.update({id(x): x for x in results})
+        return results
 
     return transformed(function, evaluate)
 
@@ -100,3 +125,9 @@ def fingerprint(function: Callable, *arguments: Any) -> str:
     for constant in closed.consts:
         digest.update(np.asarray(constant).tobytes())
     return digest.hexdigest()
+
+
+def place_of(eqn: JaxprEqn) -> str:
+    """Where an equation was written, as " at file:line", if that is known."""
+    summary = source_info_util.summarize(eqn.source_info)
+    return f" at {summary}" if summary else ""

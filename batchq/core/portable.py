@@ -1,40 +1,61 @@
 """Arithmetic whose bits do not depend on how it is compiled.
 
 One ulp can flip an argmax, and from there two runs part ways for good. Left alone, XLA adds up a row in
-an order that depends on the block's size, and merges `a * b + c` into one rounding where it sees fit.
+an order that depends on the block's size, merges `a * b + c` into one rounding, and regroups constants.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import JaxprEqn
 
-from batchq.core.jaxprs import Rule, bind, rewritten
+from batchq.core import elementary
+from batchq.core.jaxprs import Rule, Site, rewritten
 
-_SHORT_SUM = 16  # terms; XLA adds up to 32 in order, and more as a tree
+SHORT = 16  # terms that are combined from left to right. XLA makes a tree of more than 32
 _SMALL_PRODUCT = 4096  # terms; a larger matrix product is left to XLA
 
 
 def explicit(function: Callable) -> Callable:
-    """`function` with every float operation spelled out, in one fixed order."""
-    rules = {"reduce_sum": _reduce_sum, "dot_general": _dot_general}
-    return rewritten(function, _on_floats(rules))
+    """`function` in basic float operations, to be done one at a time and as written, with short sums in order."""
+    rules = {
+        "div": _divide,
+        "reduce_sum": _reducer(lax.reduce_sum, lax.add),
+        "reduce_prod": _reducer(lax.reduce_prod, lax.mul),
+        "cumsum": _cumsum,
+        "square": lambda site, x: x * x,
+        "integer_pow": lambda site, x: _integer_power(x, site.params["y"]),
+        "rsqrt": lambda site, x: 1 / lax.sqrt(x),
+        "exp": _in_float64(elementary.exp),
+        "exp2": _in_float64(lambda x: elementary.power(lax.full_like(x, 2), x)),
+        "logistic": _in_float64(lambda x: 1 / (1 + elementary.exp(-x))),
+        "log": _in_float64(elementary.log),
+        "pow": _in_float64(elementary.power),
+    }
+    return rewritten(function, _on_floats(rules) | {"dot_general": _dot_general})
 
 
 def for_xla(function: Callable) -> Callable:
-    """`explicit(function)`, with each result that XLA might merge into the next operation kept apart."""
-    rules = {"mul": _rounded, "div": _rounded, "reduce_sum": _left_to_right}
+    """`explicit(function)`, written so that XLA finds nothing to merge, regroup or reorder."""
+    rules = {
+        **dict.fromkeys(["add", "sub", "mul"], lambda site, *operands: _apart(site.bind(*operands))),
+        "convert_element_type": lambda site, x: _apart(site.bind(x)) if x.dtype == np.float64 else NotImplemented,
+        "div": lambda site, x, y: _apart(lax.div(x, jnp.where(x == x, y, np.nan))),
+        "reduce_sum": _left_to_right(lax.add, -0.0),
+        "reduce_prod": _left_to_right(lax.mul, 1.0),
+    }
     return rewritten(explicit(function), _on_floats(rules))
 
 
 def _on_floats(rules: dict[str, Any]) -> dict[str, Rule]:
-    def rule(eqn: JaxprEqn, *operands: Any) -> Any:
-        floating = jnp.issubdtype(eqn.outvars[0].aval.dtype, jnp.floating)  # type: ignore[attr-defined]
-        return rules[eqn.primitive.name](eqn, *operands) if floating else NotImplemented
+    def rule(site: Site, *operands: Any) -> Any:
+        applies = site.result.dtype in (np.float32, np.float64) and all(np.size(x) for x in operands)
+        return rules[site.eqn.primitive.name](site, *operands) if applies else NotImplemented
 
     return dict.fromkeys(rules, rule)
 
@@ -43,38 +64,78 @@ def _apart(x: Array) -> Array:
     return lax.select(x == x, x, lax.full_like(x, np.nan))  # `optimization_barrier` does not stop the merging
 
 
-def _rounded(eqn: JaxprEqn, *operands: Array) -> Array:
-    return _apart(bind(eqn, operands)[0])
+def _left_to_right(combine: Callable, identity: float) -> Rule:
+    """A reduction that XLA does not recognise, and so cannot reorder."""
+    return lambda site, x: lax.reduce(
+        x, np.array(identity, x.dtype), lambda a, b: _apart(combine(a, b)), site.params["axes"]
+    )
 
 
-def _left_to_right(eqn: JaxprEqn, x: Array) -> Array:
-    """A sum that XLA does not recognise as one, and so cannot reorder."""
-    return lax.reduce(x, np.zeros((), x.dtype), lambda a, b: _apart(a + b), eqn.params["axes"])
+def _divide(site: Site, x: Array, y: Array) -> Array:
+    """Division by a constant is a multiplication, as XLA would make it."""
+    return lax.mul(x, lax.div(np.ones((), y.dtype), y)) if site.constant == (False, True) else NotImplemented
 
 
-def _sum(x: Array) -> Array:
-    """The sum over the last axis. A long one is folded in half until it is short."""
+def _integer_power(x: Array, n: int) -> Array:
+    if n < 0:
+        return 1 / _integer_power(x, -n)
+    if n < 2:
+        return jnp.asarray(x) if n else lax.full_like(x, 1)
+    root = _integer_power(x, n // 2)
+    return root * root * x if n % 2 else root * root
+
+
+def _in_float64(function: Callable) -> Rule:
+    def rule(site: Site, *operands: Array) -> Array:
+        if jax.dtypes.canonicalize_dtype(float) != np.float64:
+            return NotImplemented
+        return function(*jnp.broadcast_arrays(*(jnp.asarray(x, float) for x in operands))).astype(site.result.dtype)
+
+    return rule
+
+
+def _fold(reduce: Callable, combine: Callable, x: Array) -> Array:
+    """Reduce the last axis. A long one is folded in half until it is short."""
     size, half = x.shape[-1], x.shape[-1] // 2
-    if size <= _SHORT_SUM:
-        return lax.reduce_sum(x, [x.ndim - 1])
-    folded = _sum(x[..., :half] + x[..., half : 2 * half])
-    return folded + x[..., -1] if size % 2 else folded
+    if size <= SHORT:
+        return reduce(x, [x.ndim - 1])
+    folded = _fold(reduce, combine, combine(x[..., :half], x[..., half : 2 * half]))
+    return combine(folded, x[..., -1]) if size % 2 else folded
 
 
-def _reduce_sum(eqn: JaxprEqn, x: Array) -> Array:
-    axes = eqn.params["axes"]
-    if x.size == 0:
-        return NotImplemented
-    x = jnp.moveaxis(x, axes, range(-len(axes), 0))
-    return _sum(x.reshape(*x.shape[: x.ndim - len(axes)], -1))
+_sum = functools.partial(_fold, lax.reduce_sum, lax.add)
 
 
-def _dot_general(eqn: JaxprEqn, a: Array, b: Array) -> Array:
-    (a_summed, b_summed), (a_batch, b_batch) = eqn.params["dimension_numbers"]
-    result: Any = eqn.outvars[0].aval
-    terms = math.prod(a.shape[axis] for axis in a_summed)
-    if not 0 < terms * result.size <= _SMALL_PRODUCT:
-        return bind(eqn, (a, b), precision=(lax.Precision.HIGHEST,) * 2)[0]  # no TF32 on a GPU
+def _reducer(reduce: Callable, combine: Callable) -> Rule:
+    def rule(site: Site, x: Array) -> Array:
+        axes = site.params["axes"]
+        x = jnp.moveaxis(x, axes, range(-len(axes), 0))
+        return _fold(reduce, combine, x.reshape(*site.result.shape, -1))
+
+    return rule
+
+
+def _cumsum(site: Site, x: Array) -> Array:
+    axis, step = site.params["axis"], -1 if site.params["reverse"] else 1
+    return jnp.moveaxis(_running_sum(jnp.moveaxis(x, axis, -1)[..., ::step])[..., ::step], -1, axis)
+
+
+def _running_sum(x: Array) -> Array:
+    """Along the last axis, in pieces. Adding -0.0 changes nothing, and a compiler knows it."""
+    *batch, size = x.shape
+    if size <= SHORT:
+        return _sum(jnp.where(np.tri(size, dtype=bool), x[..., None, :], -0.0))
+    pieces = jnp.pad(x, [*[(0, 0)] * len(batch), (0, -size % SHORT)], constant_values=-0.0)
+    pieces = _running_sum(pieces.reshape(*batch, -1, SHORT))
+    before = jnp.concatenate([jnp.full((*batch, 1), -0.0, x.dtype), _running_sum(pieces[..., :-1, -1])], axis=-1)
+    return (before[..., None] + pieces).reshape(*batch, -1)[..., :size]
+
+
+def _dot_general(site: Site, a: Array, b: Array) -> Array:
+    (a_summed, b_summed), (a_batch, b_batch) = site.params["dimension_numbers"]
+    result, terms = site.result, math.prod(a.shape[axis] for axis in a_summed)
+    if not 0 < terms * result.size <= _SMALL_PRODUCT or result.dtype == bool:
+        return site.bind(a, b, precision=(lax.Precision.HIGHEST,) * 2)  # no TF32 on a GPU
 
     def arranged(x: Array, batch: tuple[int, ...], summed: tuple[int, ...]) -> Array:
         free = [axis for axis in range(x.ndim) if axis not in (*batch, *summed)]

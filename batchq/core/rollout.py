@@ -15,7 +15,6 @@ from batchq.core.faults import FirstFault
 from batchq.core.fields import whole_number
 from batchq.core.learner import Learner, Transition
 from batchq.core.program import Inputs, Program, check_role, step_limit
-from batchq.core.sampler import blocks, in_order
 from batchq.core.step import Rules, Run
 from batchq.core.threefry import key_of
 from batchq.core.world import World
@@ -61,21 +60,23 @@ def rollout(
     else:
         seeds = np.array([whole_number("seed", seed, 0, 2**63 - 1)])
 
-    @portable.for_xla
+    begin, step = portable.for_xla(program.begin), portable.for_xla(program.step)
+    replan, values = portable.for_xla(program.replan), portable.for_xla(program.values)
+
     def whole_run(inputs: Inputs) -> Rollout:
         def advance(carry: tuple[Run, Array, Array], _: None) -> tuple[tuple[Run, Array, Array], Transition]:
             run, total, lost = carry
-            run, transition = program.step(inputs, run, in_order(blocks(inputs.key, run.time, program.addresses)))
+            run, transition = step(inputs, run, program.words(inputs, run.time))
             if program.replan_every:
                 due = run.time % program.replan_every == 0
-                run = run._replace(memory=jax.lax.cond(due, lambda: program.replan(inputs, run), lambda: run.memory))
+                run = run._replace(memory=jax.lax.cond(due, lambda: replan(inputs, run), lambda: run.memory))
             term = transition.reward - lost  # Kahan's sum, since a plain one stalls in float32
             return (run, total + term, (total + term - total) - term), transition
 
-        start = program.begin(inputs)
+        start = begin(inputs)
         (run, total, _), transitions = jax.lax.scan(advance, (start, start.earned, start.earned), length=steps)
         earned = run.earned if run.earned.dtype == jnp.float64 else total
-        q, earned = (jnp.where(run.fault.code == 0, x, jnp.nan) for x in (program.values(inputs, run.memory), earned))
+        q, earned = (jnp.where(run.fault.code == 0, x, jnp.nan) for x in (values(inputs, run.memory), earned))
         return Rollout(q, earned, transitions, run.memory, run.fault)
 
     result = jax.jit(whole_run)(program.inputs._replace(key=tuple(word[0] for word in key_of(seeds))))

@@ -6,12 +6,24 @@ from batchq.core.program import Inputs, Limit
 from batchq.core.step import Run
 
 
+class Unsupported(Exception):
+    """An engine cannot run this program."""
+
+    place = ""
+    """The primitive, and the line that it came from."""
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.args[0]}" if self.place else str(self.args[0])
+
+
 class Engine(Protocol):
     """Built from a program, and from whether its runs move in lockstep, as they do under a step budget."""
 
     name: str
     largest_block: int
     """The most runs that it is worth giving to one call."""
+    multiple: int
+    """What a block's size must be a multiple of."""
 
     def compile(self, inputs: Inputs, run: Run) -> None:
         """Get ready for blocks of these shapes."""

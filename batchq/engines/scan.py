@@ -7,11 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import JaxprEqn
 
 from batchq.core import portable
 from batchq.core.compiling import jit
-from batchq.core.jaxprs import bind, rewritten
+from batchq.core.jaxprs import Site, rewritten
 from batchq.core.program import PER_RUN, Inputs, Limit, Program
 from batchq.core.sampler import blocks
 from batchq.core.step import Run
@@ -23,6 +22,7 @@ STILL_MOVING = 0.75  # return to the host when only this share of the runs that 
 
 class Scan:
     name = "scan"
+    multiple = 1
 
     def __init__(self, program: Program, lockstep: bool) -> None:
         self.program, self.lockstep = program, lockstep
@@ -80,13 +80,13 @@ def _with_quick_ranks(function: Callable) -> Callable:
     """`function`, with each `cumsum` of a short mask done by counting bits. XLA's own takes a fifth of a step."""
     masks = set()
 
-    def note(eqn: JaxprEqn, x: Array) -> Array:
+    def note(site: Site, x: Array) -> Array:
         if x.dtype == bool and x.ndim == 1 and x.size <= 32:
-            masks.add(eqn.outvars[0])
-        return bind(eqn, [x])[0]
+            masks.add(site.eqn.outvars[0])
+        return NotImplemented
 
-    def cumsum(eqn: JaxprEqn, x: Array) -> Array:
-        if not any(eqn.invars[0] is mask for mask in masks) or eqn.params["reverse"]:
+    def cumsum(site: Site, x: Array) -> Array:
+        if not any(site.eqn.invars[0] is mask for mask in masks) or site.params["reverse"]:
             return NotImplemented
         places = np.arange(x.size, dtype=np.uint32)
         bits = jnp.sum(x.astype(jnp.uint32) << places, dtype=jnp.uint32)

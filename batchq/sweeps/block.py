@@ -65,7 +65,7 @@ class Runner:
     def run(self, inputs: Inputs, cells: np.ndarray, report: Callable[[np.ndarray], None]) -> dict[str, np.ndarray]:
         """The block's variables. `report` hears how much of its budget each run has used, and may raise."""
         budget, size, every = self.budget, cells.size, self.program.replan_every
-        inputs, end = jax.device_put(inputs), budget.limit(np.full(size, budget.ends.size))
+        end = budget.limit(np.full(size, budget.ends.size))
         run, curves = self._begin(inputs), Curves(self.columns, size)
         stride, next_plan, now, done = 16, every or MAX_STEPS + 1, np.zeros(size, int), np.zeros(size, bool)
         while not done.all():

@@ -11,7 +11,7 @@ from batchq.core.errors import BatchqError
 from batchq.core.program import Inputs, Program, step_limit
 from batchq.core.step import Rules
 from batchq.core.threefry import key_of
-from batchq.engines.scan import Scan
+from batchq.engines.choose import choose
 from batchq.sweeps import truth
 from batchq.sweeps.block import Runner
 from batchq.sweeps.budget import Budget
@@ -33,6 +33,8 @@ class Job:
         recording: Recording,
         max_episode_steps: int | None,
         dtype: Any,
+        engine: str,
+        threads: int,
     ) -> None:
         self.variant, self.seeds, self.runs = variant, seeds, variant.cells.size * len(seeds)
         limit = step_limit(variant.world, max_episode_steps)
@@ -51,8 +53,13 @@ class Job:
         self.columns = recording.columns(self.program, budget)
         table = jax.eval_shape(self.program.values, self.program.inputs, self.program.shapes.memory)
         readers = truth.readers(recording.exact, variant, table.shape, limit)
-        engine = Scan(self.program, lockstep=not budget.episodes)
-        self.runner = Runner(self.program, engine, budget, recording, self.columns, readers)
+        self.engine, self.reason = choose(engine, self.program, not budget.episodes, math.ceil(self.runs / threads))
+        self.runner = Runner(self.program, self.engine, budget, recording, self.columns, readers)
+
+        # As large as suits the engine, and such that every thread gets as many blocks.
+        largest = max(1, min(self.engine.largest_block, BLOCK_BYTES // self.run_bytes))
+        size = math.ceil(self.runs / (threads * math.ceil(self.runs / (threads * largest))))
+        self.block_size = math.ceil(size / self.engine.multiple) * self.engine.multiple
 
     @property
     def run_bytes(self) -> int:
@@ -60,25 +67,20 @@ class Job:
         state = sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(self.program.shapes))
         return 2 * state + 256 * self.program.addresses.size + sum(c.nbytes for c in self.columns.values())
 
-    def block_size(self, threads: int) -> int:
-        """As large as suits the engine, and such that every thread gets as many blocks."""
-        largest = max(1, min(self.runner.engine.largest_block, BLOCK_BYTES // self.run_bytes))
-        return math.ceil(self.runs / (threads * math.ceil(self.runs / (threads * largest))))
-
     def place(self, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each run's cell in the grid, and its position among the seeds."""
         return self.variant.cells[runs // len(self.seeds)], runs % len(self.seeds)
 
-    def _padded(self, start: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+    def _padded(self, start: int) -> tuple[np.ndarray, np.ndarray]:
         """The last block is padded with its last run, so that all have one shape."""
-        return np.divmod(np.minimum(np.arange(start, start + size), self.runs - 1), len(self.seeds))
+        return np.divmod(np.minimum(np.arange(start, start + self.block_size), self.runs - 1), len(self.seeds))
 
-    def run(self, start: int, size: int, report: Callable[[np.ndarray], None]) -> dict[str, np.ndarray]:
+    def run(self, start: int, report: Callable[[np.ndarray], None]) -> dict[str, np.ndarray]:
         with jax.enable_x64(True):  # the setting belongs to the thread
-            return self.runner.run(self.inputs(start, size), self._padded(start, size)[0], report)
+            return self.runner.run(self.inputs(start), self._padded(start)[0], report)
 
-    def inputs(self, start: int, size: int) -> Inputs:
-        cell, seed = self._padded(start, size)
+    def inputs(self, start: int) -> Inputs:
+        cell, seed = self._padded(start)
         seeds = (
             self.seeds.start + seed * self.seeds.step if isinstance(self.seeds, range) else np.take(self.seeds, seed)
         )

@@ -12,6 +12,7 @@ from batchq.core.errors import unknown
 from batchq.core.fields import whole_number
 from batchq.core.learner import Learner
 from batchq.core.world import World
+from batchq.engines.choose import ENGINES
 from batchq.sweeps import describe
 from batchq.sweeps.budget import Budget, seed_list
 from batchq.sweeps.grid import Grid
@@ -24,7 +25,6 @@ from batchq.sweeps.threads import default_threads, run_jobs
 if TYPE_CHECKING:
     import xarray as xr
 
-ENGINES = ("auto", "scan")
 DTYPES = ("float64", "float32")
 
 
@@ -65,7 +65,7 @@ def sweep(
         record: a list of extras by name ("visits", "q_error", "policy_value", "regret"), a
             {name: recorder} dict, or a list of both.
         keep_q: whether the result holds each run's final table.
-        engine: "auto" or "scan".
+        engine: "fused", "scan", or "auto" for the fused engine wherever the step lowers.
         dtype: of the learner's tables, "float64" or "float32". Sums are always float64.
         out: a netCDF file to write.
         overwrite: whether `out` may replace a file.
@@ -83,9 +83,12 @@ def sweep(
     destination = None if out is None else Destination(out, overwrite)
 
     with jax.enable_x64(True):
-        jobs = [Job(v, chosen, budget, recording, max_episode_steps, np.dtype(dtype)) for v in grid.variants()]
+        jobs = [
+            Job(v, chosen, budget, recording, max_episode_steps, np.dtype(dtype), engine, threads)
+            for v in grid.variants()
+        ]
         columns = widest(job.columns for job in jobs)
-        working = max(job.run_bytes * min(job.runs, threads * job.block_size(threads)) for job in jobs)
+        working = max(job.run_bytes * min(job.runs, threads * job.block_size) for job in jobs)
         check_memory(runs, sum(column.nbytes for column in columns.values()) * (2 if destination else 1), working)
         result = Result(grid, chosen, columns)
         run_jobs(jobs, grid, budget, threads, progress, result.keep)
@@ -105,7 +108,8 @@ def sweep(
             dtype=dtype,
         ),
         "versions": describe.versions(),
-        "engine": "scan",
+        "engine": ", ".join(sorted({job.engine.name for job in jobs})),
+        "engine_reason": "; ".join(dict.fromkeys(job.reason for job in jobs)),
         "device": jax.devices()[0].device_kind,
     }
     dataset = result.dataset(budget, attributes)

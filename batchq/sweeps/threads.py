@@ -40,8 +40,8 @@ def run_jobs(jobs: list[Job], grid: Grid, budget: Budget, threads: int, progress
         disable=not (progress and watched),
     )
 
-    def run_block(job: Job, start: int, size: int) -> None:
-        runs, reported = np.arange(start, min(start + size, job.runs)), 0
+    def run_block(job: Job, start: int) -> None:
+        runs, reported = np.arange(start, min(start + job.block_size, job.runs)), 0
 
         def report(used: np.ndarray) -> None:
             nonlocal reported
@@ -54,7 +54,7 @@ def run_jobs(jobs: list[Job], grid: Grid, budget: Budget, threads: int, progress
 
         cells, seeds = job.place(runs)
         try:
-            variables = job.run(start, size, report)
+            variables = job.run(start, report)
         except RunFailed as failure:
             seed, cell = int(job.seeds[seeds[failure.index]]), grid.label(cells[failure.index])
             raise job.program.explain(failure.fault, seed, cell) from None
@@ -65,9 +65,8 @@ def run_jobs(jobs: list[Job], grid: Grid, budget: Budget, threads: int, progress
         try:
             futures = []
             for job in jobs:
-                size = job.block_size(threads)
-                job.runner.compile(job.inputs(0, size))
-                futures += [pool.submit(run_block, job, start, size) for start in range(0, job.runs, size)]
+                job.runner.compile(job.inputs(0))
+                futures += [pool.submit(run_block, job, start) for start in range(0, job.runs, job.block_size)]
             for future in as_completed(futures):
                 future.result()
         finally:

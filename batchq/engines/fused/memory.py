@@ -1,0 +1,164 @@
+"""Arrays that stay in memory, and the only code that makes an address from a computed index.
+
+A JAX array is a value, and memory is not. So a write is only noted, and later reads see through the
+notes. Memory changes once a turn of a loop, and any value that still describes the old contents is
+refused from then on.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from batchq.engines.base import Unsupported
+from batchq.engines.fused.ir import BOOL, INT64, Builder, Vector, scalar_type
+
+SPARE = 4
+"""Cells after each table. A row is read in pieces that may overhang, and a dropped write lands here."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    """The cell at `offset` of a lane's table is `lane * lane_stride + offset * cell_stride` past `pointer`."""
+
+    pointer: str
+    dtype: np.dtype
+    size: int
+    lane_stride: int = 0
+    cell_stride: str | None = None
+    """An i64, if it is not 1."""
+    leaf: int | None = None
+    """Which leaf of the run this is. None for data that all runs share, which is never written."""
+    version: int = 0
+
+
+class Write(NamedTuple):
+    offset: Vector
+    value: Vector
+    mask: Vector | None
+
+
+class NotInPlace(Unsupported):
+    """A table is used in a way that needs a copy of it. A small one can live in registers instead."""
+
+    def __init__(self, buffer: Buffer, use: str) -> None:
+        super().__init__(f"{use}, on a table of {buffer.size:,} cells")
+        self.buffer = buffer
+
+
+@dataclass(frozen=True)
+class Table:
+    """What a buffer held at some version, with `writes` applied in order."""
+
+    buffer: Buffer
+    shape: tuple[int, ...]
+    version: int = 0
+    writes: tuple[Write, ...] = ()
+
+    def _check_current(self) -> None:
+        if self.version != self.buffer.version:
+            raise NotInPlace(self.buffer, "a read of values from before a loop that writes")
+
+    def read(self, b: Builder, offset: Vector, count: int) -> list[Vector]:
+        """`count` consecutive cells. They must lie within the table."""
+        self._check_current()
+        cells = b.once((self.buffer, self.version, offset, count), lambda: _load(b, self.buffer, offset, count))
+        for write in self.writes:
+            ahead = b.op("sub", write.offset, offset)
+            hits = [b.both(b.compare("eq", ahead, k), write.mask) for k in range(count)]
+            cells = [b.select(hit, write.value, cell) for hit, cell in zip(hits, cells, strict=True)]
+        return cells
+
+    def written(self, *writes: Write) -> "Table":
+        """Each offset must lie within the table, even where its mask is off."""
+        return replace(self, writes=self.writes + writes)
+
+    def merged(self, b: Builder, mask: Vector, other: "Table") -> "Table":
+        """This table where `mask` holds, and `other` elsewhere."""
+        self._check_current()
+        other._check_current()
+        if other.buffer is not self.buffer:
+            raise NotInPlace(self.buffer, "a choice between two tables")
+        shared = next((i for i, (x, y) in enumerate(zip(self.writes, other.writes, strict=False)) if x != y), None)
+        shared = min(len(self.writes), len(other.writes)) if shared is None else shared
+        sides = (self, mask), (other, b.op("xor", mask, 1))
+        own = (w._replace(mask=b.both(w.mask, side)) for table, side in sides for w in table.writes[shared:])
+        return replace(self, writes=(*self.writes[:shared], *own))
+
+    def committed(self, b: Builder, active: Vector | None) -> "Table":
+        """Carry out the writes, in the lanes that are active. Every other value of this buffer goes stale."""
+        self._check_current()
+        buffer = self.buffer
+        for offset, value, mask in self.writes:
+            if mask := b.both(mask, active):
+                offset = b.select(mask, offset, b.constant(buffer.size, offset.dtype))
+            for address, scalar in zip(_addresses(b, buffer, offset), _scalars(b, to_stored(b, value)), strict=True):
+                b.do(f"store {stored_type(buffer.dtype)} {scalar}, ptr {address}, align {buffer.dtype.itemsize}")
+        buffer.version += 1
+        return Table(buffer, self.shape, buffer.version)
+
+
+def stored_type(dtype: np.dtype) -> str:
+    return "i8" if dtype == BOOL else scalar_type(dtype)
+
+
+def to_stored(b: Builder, x: Vector) -> Vector:
+    return b.cast("zext", x, np.uint8) if x.dtype == BOOL else x
+
+
+def from_stored(b: Builder, name: str, dtype: np.dtype) -> Vector:
+    return b.compare("ne", Vector(name, np.dtype(np.uint8)), 0) if dtype == BOOL else Vector(name, dtype)
+
+
+def _scalars(b: Builder, x: Vector) -> list[str]:
+    """A vector's lanes. On a CPU, one store and many loads are quicker than as many extractions."""
+    kind = scalar_type(x.dtype)
+    if b.lanes < 8:
+        return [b.pure(f"extractelement {b.typed(x)}, i32 {lane}") for lane in range(b.lanes)]
+    slot = b.scratch(b.type(x.dtype))
+    b.do(f"store volatile {b.typed(x)}, ptr {slot}")
+    places = [b.pure(f"getelementptr {kind}, ptr {slot}, i32 {lane}") for lane in range(b.lanes)]
+    return [b.let(f"load volatile {kind}, ptr {place}") for place in places]
+
+
+def _step(b: Builder, buffer: Buffer, pointer: str, cells: str | int) -> str:
+    cells = b.pure(f"mul i64 {cells}, {buffer.cell_stride}") if buffer.cell_stride else cells
+    return b.pure(f"getelementptr {stored_type(buffer.dtype)}, ptr {pointer}, i64 {cells}")
+
+
+def _addresses(b: Builder, buffer: Buffer, offset: Vector) -> list[str]:
+    kind, addresses = stored_type(buffer.dtype), []
+    for lane, scalar in enumerate(_scalars(b, offset)):
+        cell = _step(b, buffer, buffer.pointer, b.pure(f"zext i32 {scalar} to {scalar_type(INT64)}"))
+        addresses.append(b.pure(f"getelementptr {kind}, ptr {cell}, i64 {lane * buffer.lane_stride}"))
+    return addresses
+
+
+def _load(b: Builder, buffer: Buffer, offset: Vector, count: int) -> list[Vector]:
+    """Each lane loads its row in pieces, and shuffles turn those into one vector for each cell."""
+    kind, addresses = stored_type(buffer.dtype), _addresses(b, buffer, offset)
+    cells: list[str] = []
+    while len(cells) < count:
+        left = count - len(cells)
+        width = 1 if b.lanes == 1 or buffer.cell_stride else min(SPARE, 1 << (left - 1).bit_length())
+        places = [_step(b, buffer, address, len(cells)) for address in addresses]
+        pieces = [b.let(f"load <{width} x {kind}>, ptr {place}, align {buffer.dtype.itemsize}") for place in places]
+        cells += _transposed(b, pieces, width, kind)[:left]
+    return [from_stored(b, cell, buffer.dtype) for cell in cells]
+
+
+def _transposed(b: Builder, pieces: list[str], width: int, kind: str) -> list[str]:
+    """From a piece of `width` cells for each lane, to a vector of lanes for each cell."""
+
+    def shuffle(x: str, y: str, size: int, picks: range) -> str:
+        mask = ", ".join(f"i32 {pick}" for pick in picks)
+        return b.pure(f"shufflevector <{size} x {kind}> {x}, <{size} x {kind}> {y}, <{len(picks)} x i32> <{mask}>")
+
+    size = width
+    while len(pieces) > 1:
+        pieces = [shuffle(x, y, size, range(2 * size)) for x, y in zip(pieces[::2], pieces[1::2], strict=True)]
+        size *= 2
+    while size > b.lanes:
+        pieces = [shuffle(x, x, size, range(parity, size, 2)) for parity in (0, 1) for x in pieces]
+        size //= 2
+    return pieces
