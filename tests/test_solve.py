@@ -32,7 +32,7 @@ def test_the_marked_track():
     assert round(bq.evaluate(MarkedTrack(), his).reward_rate, 6) == 0.343515
     assert round(bq.best_reward_rate(MarkedTrack()), 6) == 0.802741
     solution = bq.solve(MarkedTrack(), 0.999)
-    assert solution.q.shape == (5120, 3) and solution.states.marks.shape == (5120, 10)
+    assert solution.q.shape == (5120, 3) and solution.states.marks.shape == (5120, 1)
     assert bq.evaluate(MarkedTrack(), solution).reward_rate == pytest.approx(0.802741, abs=1e-6)
     assert bq.evaluate(MarkedTrack(size=6, slip=0), [2] * 3 + [0] * 3).reward_rate == pytest.approx(0.3, abs=1e-12)
 

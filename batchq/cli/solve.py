@@ -62,4 +62,4 @@ def command(
 
 def _true_state(states: Any, node: int) -> str:
     parts = [leaf[node] for leaf in jax.tree.leaves(states)]
-    return " ".join("".join(map(str, 1 * x.ravel())) if x.dtype == bool else str(x.tolist()) for x in parts)
+    return " ".join(str((1 * part).squeeze().tolist()) for part in parts)

@@ -1,10 +1,12 @@
 """Broken contracts that only show at run time. JAX clamps a bad index and carries on; we do not."""
 
+import functools
+import operator
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from batchq.core.checked import CheckedWorld
 
@@ -53,8 +55,12 @@ class FirstFault(NamedTuple):
 
     def after(self, time: Array, checks: list[tuple[Code, Any, Array]]) -> "FirstFault":
         """Apply one step's checks, each a (code, failed, value), in the order that things happened."""
-        code, value = jnp.int32(0), jnp.int32(0)
-        for candidate, failed, culprit in reversed(checks):
-            code, value = jnp.where(failed, jnp.int32(candidate), code), jnp.where(failed, culprit, value)
-        clean = self.code == 0
-        return FirstFault(*(jnp.where(clean, new, old) for new, old in zip((code, value, time), self, strict=True)))
+
+        def first() -> FirstFault:
+            code, value = jnp.int32(0), jnp.int32(0)
+            for candidate, failed, culprit in reversed(checks):
+                code, value = jnp.where(failed, jnp.int32(candidate), code), jnp.where(failed, culprit, value)
+            return FirstFault(code, value, time)
+
+        failed = functools.reduce(operator.or_, (failed for _, failed, _ in checks), False)
+        return lax.cond(failed & (self.code == 0), first, lambda: self)

@@ -18,7 +18,7 @@ _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_
 _CONTROL_FLOW = ("scan", "while", "cond")
 
 
-def interpret(closed: ClosedJaxpr, arguments: Sequence[Any], apply: Apply) -> list[Any]:
+def interpret(closed: ClosedJaxpr, arguments: Sequence[Any], apply: Apply, caller: Any = None) -> list[Any]:
     """Evaluate a jaxpr on values of any kind, with `apply` for each equation. Calls are inlined."""
     jaxpr = closed.jaxpr
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
@@ -27,10 +27,12 @@ def interpret(closed: ClosedJaxpr, arguments: Sequence[Any], apply: Apply) -> li
         return [_literal(atom) if isinstance(atom, Literal) else values[atom] for atom in atoms]
 
     for eqn in jaxpr.eqns:
+        # Inside one of JAX's own functions, the user's line is the one that called it.
+        line = caller if caller and not place_of(eqn) else eqn.source_info.traceback
         if eqn.primitive.name in _CALLS:
-            results: Sequence[Any] = interpret(eqn.params[_CALLS[eqn.primitive.name]], read(eqn.invars), apply)
+            results: Sequence[Any] = interpret(eqn.params[_CALLS[eqn.primitive.name]], read(eqn.invars), apply, line)
         else:
-            with source_info_util.user_context(eqn.source_info.traceback):
+            with source_info_util.user_context(line):
                 results = apply(eqn, read(eqn.invars))
         values.update(zip(eqn.outvars, results, strict=True))
     return read(jaxpr.outvars)

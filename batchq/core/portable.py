@@ -17,7 +17,8 @@ from jax import Array, lax
 from batchq.core import elementary
 from batchq.core.jaxprs import Rule, Site, rewritten
 
-SHORT = 16  # terms that are combined from left to right. XLA makes a tree of more than 32
+_SHORT = 16  # terms that are combined from left to right. XLA makes a tree of more than 32
+_PIECE = 8  # terms of a running sum that are taken together
 _SMALL_PRODUCT = 4096  # terms; a larger matrix product is left to XLA
 
 
@@ -45,11 +46,12 @@ def for_xla(function: Callable) -> Callable:
     rules = {
         **dict.fromkeys(["add", "sub", "mul"], lambda site, *operands: _apart(site.bind(*operands))),
         "convert_element_type": lambda site, x: _apart(site.bind(x)) if x.dtype == np.float64 else NotImplemented,
-        "div": lambda site, x, y: _apart(lax.div(x, jnp.where(x == x, y, np.nan))),
         "reduce_sum": _left_to_right(lax.add, -0.0),
         "reduce_prod": _left_to_right(lax.mul, 1.0),
+        "reduce_max": _left_to_right(lax.max, -np.inf),  # the order decides between 0 and -0
+        "reduce_min": _left_to_right(lax.min, np.inf),
     }
-    return rewritten(explicit(function), _on_floats(rules))
+    return rewritten(explicit(function), _on_floats(rules) | {"div": _true_division, "rem": _true_remainder})
 
 
 def _on_floats(rules: dict[str, Any]) -> dict[str, Rule]:
@@ -62,6 +64,16 @@ def _on_floats(rules: dict[str, Any]) -> dict[str, Rule]:
 
 def _apart(x: Array) -> Array:
     return lax.select(x == x, x, lax.full_like(x, np.nan))  # `optimization_barrier` does not stop the merging
+
+
+def _true_division(site: Site, x: Array, y: Array) -> Array:
+    if jnp.issubdtype(x.dtype, jnp.integer):  # some versions of XLA take x / x for 1, even at 0
+        return jnp.where(y == 0, ~np.zeros((), x.dtype), lax.div(x, y))
+    return _apart(lax.div(x, _apart(jnp.where(x == x, y, np.nan))))
+
+
+def _true_remainder(site: Site, x: Array, y: Array) -> Array:
+    return jnp.where(y == 0, x, lax.rem(x, y)) if jnp.issubdtype(x.dtype, jnp.integer) else NotImplemented
 
 
 def _left_to_right(combine: Callable, identity: float) -> Rule:
@@ -97,7 +109,7 @@ def _in_float64(function: Callable) -> Rule:
 def _fold(reduce: Callable, combine: Callable, x: Array) -> Array:
     """Reduce the last axis. A long one is folded in half until it is short."""
     size, half = x.shape[-1], x.shape[-1] // 2
-    if size <= SHORT:
+    if size <= _SHORT:
         return reduce(x, [x.ndim - 1])
     folded = _fold(reduce, combine, combine(x[..., :half], x[..., half : 2 * half]))
     return combine(folded, x[..., -1]) if size % 2 else folded
@@ -123,10 +135,10 @@ def _cumsum(site: Site, x: Array) -> Array:
 def _running_sum(x: Array) -> Array:
     """Along the last axis, in pieces. Adding -0.0 changes nothing, and a compiler knows it."""
     *batch, size = x.shape
-    if size <= SHORT:
+    if size <= _PIECE:
         return _sum(jnp.where(np.tri(size, dtype=bool), x[..., None, :], -0.0))
-    pieces = jnp.pad(x, [*[(0, 0)] * len(batch), (0, -size % SHORT)], constant_values=-0.0)
-    pieces = _running_sum(pieces.reshape(*batch, -1, SHORT))
+    pieces = jnp.pad(x, [*[(0, 0)] * len(batch), (0, -size % _PIECE)], constant_values=-0.0)
+    pieces = _running_sum(pieces.reshape(*batch, -1, _PIECE))
     before = jnp.concatenate([jnp.full((*batch, 1), -0.0, x.dtype), _running_sum(pieces[..., :-1, -1])], axis=-1)
     return (before[..., None] + pieces).reshape(*batch, -1)[..., :size]
 

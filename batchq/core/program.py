@@ -18,7 +18,7 @@ from batchq.core.faults import FirstFault, message
 from batchq.core.fields import whole_number
 from batchq.core.jaxprs import always_false
 from batchq.core.learner import Learner, Transition
-from batchq.core.sampler import MAX_STEPS, Sampler, Stream, addresses, blocks, in_order
+from batchq.core.sampler import MAX_STEPS, Sampler, Stream, addresses
 from batchq.core.step import Rules, Run
 from batchq.core.threefry import Pair
 from batchq.core.world import World
@@ -102,10 +102,6 @@ class Program:
     def begin(self, inputs: Inputs) -> Run:
         chance = {stream: Sampler.at(inputs.key, 0, stream) for stream in (Stream.START, Stream.INIT)}
         return step.begin(*self._bind(inputs), self.rules, chance)
-
-    def words(self, inputs: Inputs, time: Array) -> Array:
-        """The random words of one step."""
-        return in_order(blocks(inputs.key, time, self.addresses))
 
     def step(self, inputs: Inputs, run: Run, words: Array) -> tuple[Run, Transition]:
         """One step, given the words of its `addresses`."""

@@ -15,6 +15,7 @@ from batchq.core.faults import FirstFault
 from batchq.core.fields import whole_number
 from batchq.core.learner import Learner, Transition
 from batchq.core.program import Inputs, Program, check_role, step_limit
+from batchq.core.sampler import blocks, in_order
 from batchq.core.step import Rules, Run
 from batchq.core.threefry import key_of
 from batchq.core.world import World
@@ -66,7 +67,7 @@ def rollout(
     def whole_run(inputs: Inputs) -> Rollout:
         def advance(carry: tuple[Run, Array, Array], _: None) -> tuple[tuple[Run, Array, Array], Transition]:
             run, total, lost = carry
-            run, transition = step(inputs, run, program.words(inputs, run.time))
+            run, transition = step(inputs, run, in_order(blocks(inputs.key, run.time, program.addresses)))
             if program.replan_every:
                 due = run.time % program.replan_every == 0
                 run = run._replace(memory=jax.lax.cond(due, lambda: replan(inputs, run), lambda: run.memory))

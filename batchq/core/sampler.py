@@ -83,8 +83,8 @@ class Sampler(Chance):
         return self.words(), self.words()
 
     def _bernoulli(self, p: Array, shape: tuple[int, ...]) -> Array:
-        # Compared as integers, so that float32 loses no small probabilities. The conversion saturates.
-        return (self.words(shape) < (p * 2.0**32).astype(jnp.uint32)) | (p >= 1)
+        # Compared as integers, so that float32 loses no small probabilities. At p = 1 the conversion saturates.
+        return jnp.minimum(self.words(shape), np.uint32(2**32 - 2)) < (p * 2.0**32).astype(jnp.uint32)
 
     def _integer(self, n: ArrayLike, shape: tuple[int, ...]) -> Array:
         # floor(word * n / 2**32), by long multiplication, since JAX may have no 64-bit integers.

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from batchq.core.chance import Chance
@@ -85,20 +86,22 @@ def step(
     """One step of one run."""
     name = type(learner).__name__
 
-    seen = Observation(world.observe(run.state), world.allowed(run.state), run.time)
-    action = as_index(learner.act(run.memory, seen, chance[Stream.ACT]), f"the action from {name}.act")
+    here = world.observe(run.state)
+    seen = Observation(_within(here, world.n_states), world.allowed(run.state), run.time)
+    chosen = as_index(learner.act(run.memory, seen, chance[Stream.ACT]), f"the action from {name}.act")
+    action = _within(chosen, world.n_actions)
 
     state, reward, terminated, reward_std = world.step(run.state, action, chance[Stream.WORLD])
     if reward_std is not None:
         reward += reward_std * chance[Stream.WORLD].normal()
-    truncated = jnp.bool_(False)
+    there, truncated = world.observe(state), jnp.bool_(False)
     if run.episodes is not None and rules.max_episode_steps is not None:
         truncated = (run.episodes.length + 1 >= rules.max_episode_steps) & ~terminated
     transition = Transition(
         state=seen.state,
         action=action,
         reward=reward.astype(rules.dtype),
-        next_state=world.observe(state),
+        next_state=_within(there, world.n_states),
         next_allowed=world.allowed(state),
         terminated=terminated,
         truncated=truncated,
@@ -121,6 +124,7 @@ def step(
             earned=jnp.where(ended, 0, earned),
         )
 
+    as_given = transition._replace(state=here, action=chosen, next_state=there)
     after = Run(
         time=run.time + 1,
         state=state,
@@ -129,9 +133,14 @@ def step(
         episodes=episodes,
         sums=jax.tree.map(jnp.add, run.sums, terms),
         visits=None if run.visits is None else run.visits.at[seen.state, action].add(1),
-        fault=run.fault.after(run.time, _checks(world, seen, transition, chance)),
+        fault=run.fault.after(run.time, _checks(world, seen, as_given, chance)),
     )
     return after, transition
+
+
+def _within(index: Array, size: int) -> Array:
+    """An index that a compiler can see is in range, which spares a clamp at each use. A bad one is a fault anyway."""
+    return jnp.minimum(index.astype(jnp.uint32), np.uint32(size - 1)).astype(jnp.int32)
 
 
 def _terms(rules: Rules, transition: Transition, reward: Array) -> dict[str, Array]:

@@ -24,13 +24,15 @@ class Engine(Protocol):
     """The most runs that it is worth giving to one call."""
     multiple: int
     """What a block's size must be a multiple of."""
+    most_legs: int
 
     def compile(self, inputs: Inputs, run: Run) -> None:
         """Get ready for blocks of these shapes."""
 
-    def advance(self, inputs: Inputs, run: Run, limit: Limit, steps: int) -> Run:
-        """Take up to `steps` steps in each run of a block, and none past its limit. It may use up `run`.
+    def advance(self, inputs: Inputs, run: Run, limit: Limit, legs: list[int]) -> list[Run]:
+        """Take up to `legs[0]` steps in each run of a block, and none past its limit. It may use up `run`.
 
-        In lockstep, all runs are at one time, `steps` stops short of the limit, and all are taken.
-        Otherwise the engine may return early, once some run has reached its limit.
+        In lockstep, all runs are at one time, the limit is not in the way, and every step is taken. Each further
+        leg is a window of its own, whose sums start from 0. The result is the block after each leg, and only the
+        last has its tables. Out of lockstep there is one leg, which may end once some run is at its limit.
         """

@@ -22,7 +22,7 @@ STILL_MOVING = 0.75  # return to the host when only this share of the runs that 
 
 class Scan:
     name = "scan"
-    multiple = 1
+    multiple = most_legs = 1
 
     def __init__(self, program: Program, lockstep: bool) -> None:
         self.program, self.lockstep = program, lockstep
@@ -32,8 +32,8 @@ class Scan:
         limit = Limit(run.time, run.time)
         self._compiled = jit(self._advance, donate_argnums=1).lower(inputs, run, limit, np.int64(0)).compile()
 
-    def advance(self, inputs: Inputs, run: Run, limit: Limit, steps: int) -> Run:
-        return self._compiled(inputs, run, limit, np.int64(steps))
+    def advance(self, inputs: Inputs, run: Run, limit: Limit, legs: list[int]) -> list[Run]:
+        return [self._compiled(inputs, run, limit, np.int64(*legs))]
 
     def _advance(self, inputs: Inputs, run: Run, limit: Limit, steps: Array) -> Run:
         # In lockstep the block has one clock, so that a learner's `lax.cond` on the time stays a real branch.

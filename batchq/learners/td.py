@@ -121,7 +121,7 @@ class Sarsa(TDLearner):
     """
 
     def next_value(self, memory: Memory, transition: Transition) -> Array:
-        return memory.q[transition.next_state, memory.next_action]
+        return memory.q[transition.next_state][memory.next_action]
 
     def init(self, world: World, chance: Chance) -> Memory:
         return super().init(world, chance)._replace(next_action=jnp.int32(-1))

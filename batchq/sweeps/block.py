@@ -1,6 +1,7 @@
 """Taking one block of runs from its first step to its last, closing windows on the way."""
 
 import functools
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from batchq.sweeps.budget import Budget
 from batchq.sweeps.recording import Column, Recording
 from batchq.sweeps.truth import Reader
 
-CALL_SECONDS = 0.05  # calls to the engine grow to about this long, so that progress and Ctrl-C are prompt
+CALL_SECONDS = 0.2  # calls to the engine grow to about this long, so that progress and Ctrl-C are prompt
 
 
 class RunFailed(Exception):
@@ -41,6 +42,8 @@ class Runner:
     recording: Recording
     columns: dict[str, Column]
     readers: dict[str, Reader]
+    stride: int = 16
+    """The most steps in one call to the engine."""
 
     def compile(self, inputs: Inputs) -> None:
         """Compile for blocks like this one, before any thread needs it."""
@@ -67,15 +70,18 @@ class Runner:
         budget, size, every = self.budget, cells.size, self.program.replan_every
         end = budget.limit(np.full(size, budget.ends.size))
         run, curves = self._begin(inputs), Curves(self.columns, size)
-        stride, next_plan, now, done = 16, every or MAX_STEPS + 1, np.zeros(size, int), np.zeros(size, bool)
+        next_plan, now, done = every or MAX_STEPS + 1, np.zeros(size, int), np.zeros(size, bool)
         while not done.all():
-            window_end, began = budget.limit(curves.window), time.perf_counter()
+            legs, began = self._whole_windows(curves, now), time.perf_counter()
+            window_end = budget.limit(curves.window + max(len(legs) - 1, 0))
             limit = window_end._replace(time=np.minimum(window_end.time, next_plan))
-            run = self.engine.advance(inputs, run, limit, min(stride, int((limit.time - now).max())))
+            *passed, run = self.engine.advance(inputs, run, limit, legs or [min(self.stride, (limit.time - now).max())])
+            for earlier in passed:
+                curves.close(np.arange(size), earlier, {})
 
             seen = _on_host(run)
-            if (seen.time - now).max() == stride and time.perf_counter() - began < CALL_SECONDS:
-                stride *= 2
+            if 2 * (taken := int((seen.time - now).max())) > self.stride:
+                self.stride = math.ceil(taken * min(16, CALL_SECONDS / (time.perf_counter() - began)))
             self._check(inputs, run, seen.fault)
 
             # Runs wait for each other at a plan, so that the block pays for it once.
@@ -91,6 +97,13 @@ class Runner:
             report(budget.used(seen))
         return curves.arrays | self._totals(inputs, run, seen)
 
+    def _whole_windows(self, curves: "Curves", now: np.ndarray) -> list[int]:
+        """The lengths of the windows that one call can pass through, since no one needs the tables in between."""
+        if self.budget.episodes or self.program.replan_every or self.recording.snapshots or self.readers:
+            return []
+        ends = self.budget.ends[curves.window[0] :][: self.engine.most_legs]
+        return np.diff(ends[ends <= now[0] + self.stride], prepend=now[0]).tolist()
+
     def _read(self, inputs: Inputs, run: Run, runs: np.ndarray, cells: np.ndarray) -> dict[str, np.ndarray]:
         """What is recorded of some runs' tables."""
         snapshots = self._snapshots(inputs, run.memory) if self.recording.snapshots else {}
@@ -100,9 +113,9 @@ class Runner:
             row |= {name: read(tables, cells[runs]) for name, read in self.readers.items()}
         return row
 
-    def _diverged(self, inputs: Inputs, run: Run) -> np.ndarray:
+    def _diverged(self, inputs: Inputs, tables: Any) -> np.ndarray:
         """Where an entry that began finite is NaN or plus infinity. Minus infinity may be how a learner masks."""
-        blown = ~(np.asarray(self._values(inputs, run.memory)) < np.inf)
+        blown = ~(np.asarray(tables) < np.inf)
         if blown.any():
             blown &= np.isfinite(self._values(inputs, self._begin(inputs).memory))
         return np.asarray(blown.reshape(len(blown), -1).any(axis=1))
@@ -110,14 +123,14 @@ class Runner:
     def _check(self, inputs: Inputs, run: Run, fault: FirstFault) -> None:
         broken = fault.code != 0
         if broken.any():  # a learner that has diverged may well choose nonsense, which is no one's bug
-            broken &= ~(np.isin(fault.code, OF_THE_LEARNER) & self._diverged(inputs, run))
+            broken &= ~(np.isin(fault.code, OF_THE_LEARNER) & self._diverged(inputs, self._values(inputs, run.memory)))
         if broken.any():
             index = int(np.flatnonzero(broken)[fault.time[broken].argmin()])
             raise RunFailed(index, FirstFault(*(part[index] for part in fault)))
 
     def _totals(self, inputs: Inputs, run: Run, seen: Run) -> dict[str, np.ndarray]:
         table = self._values(inputs, run.memory)
-        totals = {"q": table, "v": table, "diverged": self._diverged(inputs, run), "visits": run.visits}
+        totals = {"q": table, "v": table, "diverged": self._diverged(inputs, table), "visits": run.visits}
         totals |= {"mean_reward": np.where(seen.fault.code, np.nan, seen.earned / seen.time), "steps_run": seen.time}
         if seen.episodes:
             totals |= {"episodes_run": seen.episodes.finished, "truncations": seen.episodes.truncated}
@@ -152,9 +165,10 @@ class Curves:
             if values.dtype.kind == "f":  # what a run earns by breaking the rules means nothing
                 self.arrays[name][spoilt, self.window[spoilt]] = np.nan
         self.window[runs] += 1
-        for total in seen.sums.values():
+        restarted = {name: total.copy() for name, total in seen.sums.items()}
+        for total in restarted.values():
             total[runs] = 0
-        return seen.sums
+        return restarted
 
 
 def _on_host(run: Run) -> Run:

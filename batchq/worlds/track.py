@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from batchq.core.chance import Chance
@@ -62,10 +63,16 @@ class Track(_Ring):
         return Step(position, reward=lucky & (action != STAY))
 
 
+def _as_bits(flags: Array) -> Array:
+    flags = jnp.pad(flags, (0, -flags.size % min(flags.size, 32))).reshape(-1, min(flags.size, 32))
+    return jnp.sum(jnp.where(flags, 1 << np.arange(flags.shape[1], dtype=np.uint32), 0), axis=1, dtype=jnp.uint32)
+
+
 class Marked(NamedTuple):
     seen: Array
     """The position, plus `size` if the memory bit is set."""
     marks: Array
+    """A bit for each position, 32 to a word."""
 
 
 class MarkedTrack(_Ring):
@@ -81,7 +88,7 @@ class MarkedTrack(_Ring):
     mark: Probability = 0.3
 
     def start(self, chance: Chance) -> Marked:
-        return Marked(chance.integer(self.n_states), marks=jnp.zeros(self.size, bool))
+        return Marked(chance.integer(self.n_states), marks=_as_bits(jnp.zeros(self.size, bool)))
 
     def observe(self, state: Marked) -> Array:
         return state.seen
@@ -93,9 +100,9 @@ class MarkedTrack(_Ring):
 
     def collect(self, position: Array, marks: Array, chance: Chance) -> tuple[Array, Array]:
         """The reward for arriving at `position`, and the marks afterwards."""
-        here = jnp.arange(self.size, dtype=jnp.int32) == position
-        reward = jnp.any(marks & here) - 10.0 * (position == 0)
-        return reward, (marks | chance.bernoulli(self.mark, shape=self.size)) & ~here
+        here = 1 << (position - 32 * np.arange(marks.size, dtype=np.int32)).astype(jnp.uint32)  # 0 in other words
+        reward = jnp.any(marks & here) - 10 * (position == 0).astype(jnp.int32)
+        return reward, (marks | _as_bits(chance.bernoulli(self.mark, shape=self.size))) & ~here
 
 
 class MemoryTrack(MarkedTrack):

@@ -19,8 +19,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).parent
-WORKLOADS = {"track, 10 x 3": (10, 0), "memory track, 20 x 6": (10, 1), "track, 500 x 3": (500, 0)}
-ENGINES = ["scan"]
+WORKLOADS = {
+    "track": "track, 10 x 3",
+    "memory": "memory track, 20 x 6",
+    "long": "track, 500 x 3",
+    "cliff": "cliff, in episodes",
+    "decay": "track, 1/n^0.8",
+}
+TRACKS = {"track": (10, 0), "memory": (10, 1), "long": (500, 0)}  # as loops.c and loops.py take them
+ENGINES = ["scan", "fused"]
 RATIOS = ["numba", "plain C", "hand-vectorised C"]
 TUTORIAL_STEPS = 5000  # it holds a key for every step of every run, and is too slow for more
 
@@ -42,36 +49,43 @@ def measure(command, compiling=0.0):
     return Measure(rate, reward, compiling, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
 
 
-def contenders(workload, runs, steps, folder):
-    """Each contender's name, and a function that measures it once."""
+def contenders(workload, asked, folder):
+    """Each contender's name, and a function that measures it once. One that is not installed is left out."""
+    runs, steps, found = asked.runs, asked.steps, {}
 
-    def python(script, kind, steps=steps):
-        return lambda: measure([sys.executable, HERE / script, kind, *workload, runs, steps])
+    def python(script, *arguments, interpreter=sys.executable):
+        return lambda: measure([interpreter, HERE / script, *arguments])
 
-    found = {"tutorial JAX": python("loops.py", "jax", min(steps, TUTORIAL_STEPS))}
-    if importlib.util.find_spec("numba"):
-        found["numba"] = python("loops.py", "numba")
-    if shutil.which("gcc"):
-        binary, began = Path(folder, "loops"), time.perf_counter()
-        flags = [
-            "-O3",
-            "-march=native",
-            "-fopenmp",
-            "-DPOSITIONS={}".format(*workload),
-            f"-DMEMORY={workload[1]}",
-        ]
-        subprocess.run(["gcc", *flags, HERE / "loops.c", "-o", binary], check=True)
+    def c(source, *arguments, flags=()):
+        binary, began = Path(folder, source).with_suffix(""), time.perf_counter()
+        subprocess.run(
+            ["gcc", "-O3", "-march=native", "-fopenmp", *flags, HERE / source, "-o", binary, "-lm"], check=True
+        )
         compiling = time.perf_counter() - began
-        found["plain C"] = lambda: measure([binary, "plain", runs, steps], compiling)
-        found["hand-vectorised C"] = lambda: measure([binary, "lanes", runs, steps], compiling)
-    return found | {f"batchq {engine}": python("ours.py", engine) for engine in ENGINES}
+        return lambda: measure([binary, *arguments, runs, steps], compiling)
+
+    if workload == "cliff" and importlib.util.find_spec("gymnasium"):
+        found["Gymnasium loop"] = python("libraries.py", "gymnasium", steps)
+    if workload == "cliff" and asked.mushroom:
+        found["MushroomRL"] = python("libraries.py", "mushroom", steps, interpreter=asked.mushroom)
+    if track := TRACKS.get(workload):
+        found["tutorial JAX"] = python("loops.py", "jax", *track, runs, min(steps, TUTORIAL_STEPS))
+        if importlib.util.find_spec("numba"):
+            found["numba"] = python("loops.py", "numba", *track, runs, steps)
+        if shutil.which("gcc"):
+            flags = f"-DPOSITIONS={track[0]}", f"-DMEMORY={track[1]}"
+            found["plain C"], found["hand-vectorised C"] = (c("loops.c", x, flags=flags) for x in ("plain", "lanes"))
+    elif shutil.which("gcc"):
+        found["plain C"] = c("more.c", workload)
+    return found | {f"batchq {engine}": python("ours.py", engine, workload, runs, steps) for engine in ENGINES}
 
 
-def compare(runs, steps, rounds):
-    for title, workload in WORKLOADS.items():
+def compare(asked):
+    for workload in asked.workloads:
+        title = WORKLOADS[workload]
         with tempfile.TemporaryDirectory() as folder:
-            entrants = contenders(workload, runs, steps, folder)
-            taken = [{name: once() for name, once in entrants.items()} for _ in range(rounds)]
+            entrants = contenders(workload, asked, folder)
+            taken = [{name: once() for name, once in entrants.items()} for _ in range(asked.rounds)]
         medians = {
             name: Measure(*map(statistics.median, zip(*(one[name] for one in taken), strict=True))) for name in entrants
         }
@@ -80,8 +94,8 @@ def compare(runs, steps, rounds):
         print(f"\n{title:22} M steps/s{heading}  compile s  peak MB  mean reward")
         for name, m in medians.items():
             times = "".join(f"{m.rate / medians[other].rate:{len(other) + 4}.2f}" for other in ratios)
-            print(f"{name:22} {m.rate / 1e6:9.1f}{times} {m.compiling:10.2f} {m.megabytes:8.0f} {m.reward:12.4f}")
-        for name in sorted(set(RATIOS) - set(ratios)):
+            print(f"{name:22} {m.rate / 1e6:9.2f}{times} {m.compiling:10.2f} {m.megabytes:8.0f} {m.reward:12.4f}")
+        for name in sorted(set(RATIOS) - set(ratios)) if workload in TRACKS else ():
             print(f"{name:22} not run: it needs {'numba' if name == 'numba' else 'gcc'}")
 
 
@@ -90,7 +104,7 @@ def scaling(runs, steps):
     for engine in ENGINES:
         first = None
         for n, length in ((runs, steps), (10 * runs, steps), (runs, 10 * steps)):
-            m = measure([sys.executable, HERE / "ours.py", engine, 10, 0, n, length])
+            m = measure([sys.executable, HERE / "ours.py", engine, "track", n, length])
             seconds = n * length / m.rate
             first = first or seconds
             print(f"{engine:7} {n:7} {length:10} {seconds:8.1f} {seconds / first:7.1f} {m.megabytes:8.0f}")
@@ -101,6 +115,8 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=4096, help="a multiple of 16")
     parser.add_argument("--steps", type=int, default=100_000)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--mushroom", metavar="PYTHON", help="the interpreter of an environment that has MushroomRL")
     parser.add_argument("--scaling", action="store_true", help="time ten times the runs, and ten times the steps")
     asked = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
@@ -108,4 +124,4 @@ if __name__ == "__main__":
     if asked.scaling:
         scaling(asked.runs, asked.steps)
     else:
-        compare(asked.runs, asked.steps, asked.rounds)
+        compare(asked)

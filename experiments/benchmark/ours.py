@@ -1,26 +1,41 @@
-"""The work of loops.c as a batchq sweep with default settings.
+"""The benchmark's workloads as batchq sweeps with default settings.
 
-Run:  python ours.py ENGINE POSITIONS MEMORY RUNS STEPS
+Run:  python ours.py ENGINE WORKLOAD RUNS STEPS
 Prints steps per second with compilation excluded, the mean reward, and the seconds spent compiling.
 """
 
+import statistics
 import sys
 import time
 
 import batchq as bq
+from batchq.learners import ExpectedSarsa, QLearning
+from batchq.worlds import Cliff, MemoryTrack, Track
+
+WORKLOADS = {
+    "track": (Track(), ExpectedSarsa(alpha=0.015)),
+    "memory": (MemoryTrack(), ExpectedSarsa(alpha=0.015)),
+    "long": (Track(size=500), ExpectedSarsa(alpha=0.015)),
+    "cliff": (Cliff(), QLearning(alpha=0.1, gamma=1)),
+    "decay": (Track(), QLearning(alpha=bq.schedules.VisitDecay(power=0.8))),
+}
 
 
-def timed(engine, positions, memory, runs, steps):
-    world = (bq.worlds.MemoryTrack if memory else bq.worlds.Track)(size=positions)
-    learner = bq.learners.ExpectedSarsa(alpha=0.015, epsilon=0.1, gamma=0.95)
+def timed(engine, workload, runs, steps, **options):
+    budget = {"steps": steps}
+    if workload == "cliff":
+        budget = {"episodes": steps // 20} if steps > 1 else {"episodes": 1, "steps": 1}
     began = time.perf_counter()
-    result = bq.sweep(world, learner, seeds=runs, steps=steps, engine=engine, progress=False)
-    return time.perf_counter() - began, float(result.mean_reward.mean())
+    result = bq.sweep(*WORKLOADS[workload], seeds=runs, engine=engine, progress=False, **budget, **options)
+    return time.perf_counter() - began, result
+
+
+def measure(engine, workload, runs, steps, **options):
+    # Every sweep compiles afresh, so one of a single step measures that. The first also pays for imports.
+    compiling = statistics.median([timed(engine, workload, runs, 1, **options)[0] for _ in range(4)][1:])
+    seconds, result = timed(engine, workload, runs, steps, **options)
+    return int(result.steps_run.sum()) / (seconds - compiling), float(result.mean_reward.mean()), compiling
 
 
 if __name__ == "__main__":
-    engine, (positions, memory, runs, steps) = sys.argv[1], map(int, sys.argv[2:])
-    # Every sweep compiles afresh, so one of a single step measures that. The first also pays for imports.
-    compiling = min(timed(engine, positions, memory, runs, 1)[0] for _ in range(3))
-    seconds, reward = timed(engine, positions, memory, runs, steps)
-    print(f"{runs * steps / (seconds - compiling):.0f} {reward:.4f} {compiling:.2f}")
+    print("{:.0f} {:.4f} {:.2f}".format(*measure(*sys.argv[1:3], *map(int, sys.argv[3:]))))

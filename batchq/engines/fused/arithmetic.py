@@ -32,7 +32,25 @@ def _comparison(name: str) -> Callable:
 
 
 def _extreme(name: str) -> Callable:
-    return lambda b, x, y: b.call(_pick(x, f"s{name}", f"u{name}", f"{name}imum"), x, y)  # NaN propagates
+    """Of any number of vectors. NaN propagates, and -0 is less than 0."""
+    beats, sign_of_both = ("ogt", "and") if name == "max" else ("olt", "or")
+
+    def rule(b: Builder, *xs: Vector) -> Vector:
+        if xs[0].dtype.kind != "f":
+            return functools.reduce(functools.partial(b.call, _pick(xs[0], f"s{name}", f"u{name}")), xs)
+        # Plain comparisons first, with the sign and NaN put right once at the end: half the work of llvm.maximum.
+        level, dtype = list(xs), xs[0].dtype
+        while len(level) > 1:
+            x, y, *rest = level
+            level = [*rest, b.select(b.compare(beats, x, y), x, y)]
+        signs = functools.reduce(
+            functools.partial(b.op, sign_of_both), [bitcast(b, x, f"i{dtype.itemsize}") for x in xs]
+        )
+        unordered = [b.compare("uno", x, y) for x, y in zip(xs[::2], (*xs[1::2], xs[-1]), strict=False)]
+        signed = b.call("copysign", level[0], bitcast(b, signs, dtype))
+        return b.select(functools.reduce(functools.partial(b.op, "or"), unordered), np.nan, signed)
+
+    return rule
 
 
 def _safe_divisor(b: Builder, x: Vector, y: Vector) -> Vector:

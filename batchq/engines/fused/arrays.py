@@ -68,6 +68,8 @@ def _numbered(shape: tuple) -> np.ndarray:
 
 
 def _reduction(name: str) -> Callable:
+    if name in ("max", "min"):
+        return lambda b, x, axes: _along(x, axes, lambda row: RULES[name](b, *row))
     return lambda b, x, axes: _along(x, axes, lambda row: functools.reduce(functools.partial(RULES[name], b), row))
 
 

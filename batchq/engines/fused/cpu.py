@@ -2,13 +2,14 @@
 
 import ctypes
 import threading
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
 
 from batchq.engines.base import Unsupported
-from batchq.engines.fused.kernel import Kernel
+from batchq.engines.fused.kernel import Kernel, Slot
 
 # XLA treats floats below the normal range as zero, and so must we. Each entry leaves the control word
 # that it found in %mode, and gives the code that puts it back.
@@ -31,21 +32,30 @@ _FLUSH_TO_ZERO = {
     ),
 }
 _WRAPPER = """
-define void @advance_all({pointers}, i64 %runs, i64 %steps) {{
+define void @advance_all({pointers}, i64 %runs, ptr %lengths, i64 %legs) {{
 entry:
   {enter}
   br label %group
 group:
-  %first = phi i64 [0, %entry], [%next, %group]
-  call void @advance({pointers}, i64 %runs, i64 %first, i64 %steps)
-  %next = add i64 %first, {lanes}
-  %more = icmp slt i64 %next, %runs
-  br i1 %more, label %group, label %done
+  %first = phi i64 [0, %entry], [%next_first, %group_done]
+  br label %one_leg
+one_leg:
+  %leg = phi i64 [0, %group], [%next_leg, %one_leg]
+  %length = getelementptr i64, ptr %lengths, i64 %leg
+  %steps = load i64, ptr %length
+  call void @advance({arguments})
+  %next_leg = add i64 %leg, 1
+  %more_legs = icmp slt i64 %next_leg, %legs
+  br i1 %more_legs, label %one_leg, label %group_done
+group_done:
+  %next_first = add i64 %first, {lanes}
+  %more_runs = icmp slt i64 %next_first, %runs
+  br i1 %more_runs, label %group, label %done
 done:
   {leave}
   ret void
 }}
-attributes #0 = {{ noinline nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" }}
+attributes #0 = {{ noinline nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" {tuning} }}
 """
 _LOCK = threading.Lock()  # LLVM has one context
 
@@ -60,9 +70,9 @@ class Machine(NamedTuple):
         return cls(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
     @property
-    def lanes(self) -> int:
-        """Two registers' worth of 32-bit numbers, so that one half works while the other waits."""
-        return 32 if "+avx512f" in self.features else 16
+    def in_order(self) -> bool:
+        """Whether to keep instructions as we wrote them, which is a fifth quicker where there are 32 wide registers."""
+        return "+avx512f" in self.features
 
     def optimised(self, text: str) -> tuple[Any, Any]:
         """An LLVM module, and the machine to generate its code for."""
@@ -84,8 +94,9 @@ def wrapped(kernel: Kernel, lanes: int, machine: Machine) -> str:
     family = machine.triple.partition("-")[0].replace("arm64", "aarch64")
     if family not in _FLUSH_TO_ZERO:
         raise Unsupported(f"no code for a {family} CPU")
-    enter, leave = _FLUSH_TO_ZERO[family]
-    return kernel.text + _WRAPPER.format(pointers=", ".join(kernel.pointers), lanes=lanes, enter=enter, leave=leave)
+    (enter, leave), tuning = _FLUSH_TO_ZERO[family], '"tune-cpu"="x86-64-v4"' if machine.in_order else ""
+    names = {"pointers": ", ".join(kernel.pointers), "arguments": kernel.arguments}
+    return kernel.text + _WRAPPER.format(**names, lanes=lanes, enter=enter, leave=leave, tuning=tuning)
 
 
 class Compiled:
@@ -95,21 +106,44 @@ class Compiled:
         self.kernel, self.lanes = kernel, lanes
         with _LOCK:
             self._code = llvm.create_mcjit_compiler(*machine.optimised(wrapped(kernel, lanes, machine)))
-            self._code.finalize_object()
+            llvm.set_option("", f"-enable-misched={not machine.in_order}".lower())
+            try:
+                self._code.finalize_object()
+            finally:
+                llvm.set_option("", "-enable-misched=true")  # the option is the whole process's
             address = self._code.get_function_address("advance_all")
-        signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(kernel.pointers), ctypes.c_int64, ctypes.c_int64)
-        self._function = signature(address)
+        pointer, number = ctypes.c_void_p, ctypes.c_int64
+        self._function = ctypes.CFUNCTYPE(None, *[pointer] * len(kernel.pointers), number, pointer, number)(address)
 
-    def __call__(self, fixed: list[Any], carry: list[Any], steps: int) -> list[np.ndarray]:
-        """Advance a block, given as leaves. Its tables are changed in place."""
-        kernel, runs = self.kernel, len(carry[0])
-        slots, leaves = kernel.fixed + kernel.carried, [*fixed, *carry]
-        if (
-            runs % self.lanes
-            or not runs
-            or any(x.shape != (runs, *s.shape) for s, x in zip(slots, leaves, strict=True))
-        ):
-            raise ValueError(f"a block must be of the compiled shapes, with a multiple of {self.lanes} runs")
-        arrays = [slot.packed(leaf) for slot, leaf in zip(slots, leaves, strict=True)]
-        self._function(*(array.ctypes.data for array in arrays + kernel.shared), runs, steps)
-        return [slot.unpacked(array) for slot, array in zip(kernel.carried, arrays[len(fixed) :], strict=True)]
+    def __call__(
+        self, fixed: list[Any], carry: list[Any], legs: Sequence[int], cleared: Collection[int] = ()
+    ) -> list[list[np.ndarray]]:
+        """A block's leaves after each leg. Tables change in place, and the `cleared` leaves restart from 0."""
+        kernel, runs, lengths = self.kernel, len(carry[0]), np.array(legs, np.int64)
+        shapes = [(runs, *slot.shape) for slot in kernel.fixed + kernel.carried]
+        if runs % self.lanes or not (runs and legs) or [x.shape for x in (*fixed, *carry)] != shapes:
+            raise ValueError(f"a block must have the compiled shapes, and a multiple of {self.lanes} runs")
+        arrays, results = [_rows(slot, leaf, 1) for slot, leaf in zip(kernel.fixed, fixed, strict=True)], []
+        for index, (slot, leaf) in enumerate(zip(kernel.carried, carry, strict=True)):
+            if slot.table:
+                source = result = leaf.base if _is_ours(slot, leaf) else _rows(slot, leaf, 1)
+            else:
+                source = _rows(slot, leaf, len(legs) + 1)
+                result = np.zeros(source.shape, source.dtype) if index in cleared else source[1:]
+            arrays += [source, result]
+            results.append([slot.view(result[0 if slot.table else leg]) for leg in range(len(legs))])
+        self._function(*(array.ctypes.data for array in arrays + kernel.shared), runs, lengths.ctypes.data, len(legs))
+        return [list(leaves) for leaves in zip(*results, strict=True)]
+
+
+def _rows(slot: Slot, leaf: Any, count: int) -> np.ndarray:
+    """Room for a leaf `count` times over, with the leaf in the first."""
+    array = np.zeros((count, *slot.layout(len(leaf))), slot.dtype)
+    slot.view(array[0])[...] = leaf
+    return array
+
+
+def _is_ours(slot: Slot, leaf: Any) -> bool:
+    """Whether a table is one that an earlier call gave out, and so needs no copy."""
+    base = getattr(leaf, "base", None)
+    return isinstance(base, np.ndarray) and (base.shape, base.dtype) == ((1, *slot.layout(len(leaf))), slot.dtype)

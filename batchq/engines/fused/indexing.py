@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import lax
 
+from batchq.engines.base import Unsupported
 from batchq.engines.fused.arithmetic import RULES, convert
 from batchq.engines.fused.arrays import each
 from batchq.engines.fused.ir import INT32, INT64, Builder, Vector
@@ -116,8 +117,16 @@ def gather(
 
 def _scatter(combine: str | None) -> Callable:
     def rule(
-        b: Builder, array: Indexed, indices: np.ndarray, updates: np.ndarray, dimension_numbers: Any, mode: Mode
+        b: Builder,
+        array: Indexed,
+        indices: np.ndarray,
+        updates: np.ndarray,
+        dimension_numbers: Any,
+        mode: Mode,
+        update_jaxpr: Any,
     ) -> Indexed:
+        if update_jaxpr is not None and not combine:
+            raise Unsupported("a function applied to cells in place")
         window_dims, inserted, mapped, batched, batched_as = dimension_numbers
         kept = iter([updates.shape[axis] for axis in window_dims])
         sizes = [1 if axis in (*inserted, *batched) else next(kept) for axis in range(len(array.shape))]

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -38,7 +38,7 @@ class Builder:
         self.lanes, self.flush = lanes, flush
         self.block = "entry"
         self._prologue: list[str] = []
-        self._lines: list[str] = []
+        self._lines: list[tuple[str, int]] = []
         self._known: ChainMap[Any, Any] = ChainMap()
         self._numbers = itertools.count()
 
@@ -47,18 +47,18 @@ class Builder:
         return len(self._lines)
 
     def text(self) -> str:
-        return "\n".join(["entry:", *self._prologue, *self._lines])
+        return "\n".join(["entry:", *self._prologue, *(text for text, _ in self._lines)])
 
     def fresh(self, stem: str = "%v") -> str:
         return f"{stem}{next(self._numbers)}"
 
     def do(self, instruction: str) -> int:
         """Append an instruction, and give its line for `rewrite`."""
-        self._lines.append(instruction)
+        self._lines.append((instruction, self.depth))
         return len(self._lines) - 1
 
     def rewrite(self, line: int, instruction: str) -> None:
-        self._lines[line] = instruction
+        self._lines[line] = instruction, self._lines[line][1]
 
     def let(self, instruction: str) -> str:
         name = self.fresh()
@@ -90,6 +90,40 @@ class Builder:
         self._known = self._known.new_child()
         yield
         self._known = self._known.parents
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Code that shares no instruction with the rest, so that it can be moved."""
+        known, self._known = self._known, ChainMap()
+        yield
+        self._known = known
+
+    @property
+    def depth(self) -> int:
+        return len(self._known.maps)
+
+    def rarely(self, condition: str, make: Callable[[], list[Vector]], otherwise: list[Vector]) -> list[Vector]:
+        """`make() if condition else otherwise`, as a real branch."""
+        before, branch, after = self.block, self.fresh("rare"), self.fresh("after")
+        self.do(f"br i1 {self.let(f'call i1 @llvm.expect(i1 {condition}, i1 false)')}, label %{branch}, label %{after}")
+        self.label(branch)
+        with self.scope():
+            made, end = make(), self.block
+        self.do(f"br label %{after}")
+        self.label(after)
+        return [Vector(self.let(self.phi(x, before, y, end)), x.dtype) for x, y in zip(otherwise, made, strict=True)]
+
+    def spread(self, first: int, start: int) -> None:
+        """Deal out the lines from `start` on, which must stand `alone`, among those from `first` up to there."""
+        ours, theirs = self._lines[first:start], self._lines[start:]
+        # A line can go before any vector operation that always runs.
+        work = [depth == self.depth and " x " in text and " = phi " not in text for text, depth in ours]
+        places = np.concatenate([np.cumsum(work), np.linspace(0, 0.7 * sum(work), len(theirs)).astype(int)])
+        both = ours + [(text, self.depth) for text, _ in theirs]
+        self._lines[first:] = [both[i] for i in np.argsort(places, kind="stable")]
+
+    def phi(self, x: Vector, x_from: str, y: Vector, y_from: str) -> str:
+        return f"phi {self.type(x.dtype)} [{x.name}, %{x_from}], [{y.name}, %{y_from}]"
 
     def type(self, dtype: np.dtype) -> str:
         return f"<{self.lanes} x {scalar_type(dtype)}>"

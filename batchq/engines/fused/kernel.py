@@ -1,8 +1,11 @@
 """A loop over a step as one LLVM function, `@advance`, and where it expects its arrays.
 
-It advances the runs from `%first` on, one to a lane, by `%steps` steps.
+It advances the runs from `%first` on, one to a lane, by `%steps` steps. Tables change in place. Every other
+leaf is read from row `%leg` of one array and written to that row of another, so that a caller can take a
+group of runs through many legs while their tables are in the cache, and still see how each leg ended.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,7 +18,16 @@ from batchq.engines.base import Unsupported
 from batchq.engines.fused.arrays import each
 from batchq.engines.fused.ir import Builder, Vector
 from batchq.engines.fused.lowering import FEW, MAX_VECTORS, Lowering
-from batchq.engines.fused.memory import SPARE, Buffer, NotInPlace, Table, from_stored, stored_type, to_stored
+from batchq.engines.fused.memory import (
+    SPARE,
+    Buffer,
+    NotInPlace,
+    Table,
+    fetch_ahead,
+    from_stored,
+    stored_type,
+    to_stored,
+)
 
 
 class Target(NamedTuple):
@@ -28,6 +40,7 @@ class Target(NamedTuple):
 class Slot(NamedTuple):
     """One leaf of a run, or of its inputs."""
 
+    name: str
     shape: tuple[int, ...]
     dtype: np.dtype
     table: bool
@@ -35,51 +48,56 @@ class Slot(NamedTuple):
 
     @property
     def size(self) -> int:
-        return int(np.prod(self.shape))
+        return math.prod(self.shape)
 
-    def packed(self, leaf: Any) -> np.ndarray:
-        """A block's leaf as the kernel wants it. A table that `unpacked` gave out is taken back as it is."""
-        runs, cells = len(leaf), self.size + SPARE * self.table
-        shape, base = (cells, runs) if self.runs_last else (runs, cells), getattr(leaf, "base", None)
-        if self.table and isinstance(base, np.ndarray) and base.shape == shape and base.flags.owndata:
-            return base
-        array = np.zeros(shape, self.dtype)
-        self.unpacked(array)[...] = leaf
-        return array
+    def layout(self, runs: int) -> tuple[int, int]:
+        cells = self.size + SPARE * self.table
+        return (cells, runs) if self.runs_last else (runs, cells)
 
-    def unpacked(self, array: np.ndarray) -> np.ndarray:
+    def view(self, array: Any) -> Any:
+        """An array in that layout as a block's leaf: (run, *shape)."""
         rows = array.T if self.runs_last else array
         return rows[:, : self.size].reshape(len(rows), *self.shape)
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """Its arguments are a pointer for each slot, then for each shared array, then `%runs`, `%first` and `%steps`."""
-
-    text: str
+    body: str
     fixed: list[Slot]
     carried: list[Slot]
     shared: list[np.ndarray]
 
     @property
     def pointers(self) -> list[str]:
-        return _pointers(len(self.fixed) + len(self.carried), len(self.shared))
+        """The first arguments. A carried slot has two, to read and to write, which for a table are the same."""
+        names = [slot.name for slot in self.fixed] + [slot.name + end for slot in self.carried for end in ("", "out")]
+        return [f"ptr {name}" for name in (*names, *(f"%shared{i}" for i in range(len(self.shared))))]
 
+    @property
+    def arguments(self) -> str:
+        return ", ".join([*self.pointers, "i64 %runs", "i64 %first", "i64 %leg", "i64 %steps"])
 
-def _pointers(slots: int, shared: int) -> list[str]:
-    return [f"ptr %slot{i}" for i in range(slots)] + [f"ptr %shared{i}" for i in range(shared)]
+    @property
+    def text(self) -> str:
+        return f"define internal void @advance({self.arguments}) #0 {{\n{self.body}\nret void\n}}\n"
 
 
 class Loop:
-    """`carry = step(fixed, carry)` while `going(fixed, carry)`, traced for one run. Both are pytrees of shapes."""
+    """`carry = step(fixed, carry, words)` while `going(fixed, carry)`, traced for one run from pytrees of shapes.
 
-    def __init__(self, step: Callable, going: Callable | None, fixed: Any, carry: Any) -> None:
-        self._step = jax.make_jaxpr(portable.explicit(step))(fixed, carry)
+    `draw(fixed, carry, ahead)` gives the words for this step, if `ahead` is 0, or for the next.
+    """
+
+    def __init__(self, step: Callable, draw: Callable, going: Callable | None, fixed: Any, carry: Any) -> None:
+        self._draw, words = jax.make_jaxpr(draw, return_shape=True)(fixed, carry, np.int32(0))
+        self._step = jax.make_jaxpr(portable.explicit(step))(fixed, carry, words)
         self._going = going and jax.make_jaxpr(going)(fixed, carry)
         self._fixed, self._carry = jax.tree.leaves(fixed), jax.tree.leaves(carry)
 
     def kernel(self, target: Target) -> Kernel:
         """Every leaf of more than a few cells is tried as a table first."""
+        if any(leaf.size >= 2**31 - SPARE or not isinstance(leaf.dtype, np.dtype) for leaf in self._carry):
+            raise Unsupported("a table of 2^31 cells or more, or a key from jax.random")
         tables = {index for index, leaf in enumerate(self._carry) if leaf.size > FEW}
         while True:
             try:
@@ -91,47 +109,56 @@ class Loop:
 
     def _lower(self, target: Target, tables: set[int]) -> Kernel:
         b = Builder(target.lanes, target.flush)
-        lowering = Lowering(b)
-        fixed = [Slot(x.shape, x.dtype, False, True) for x in self._fixed]
+        lowering, going = Lowering(b), self._going
+        fixed = [Slot(f"%fixed{i}", x.shape, x.dtype, False, True) for i, x in enumerate(self._fixed)]
         carried = [
-            Slot(x.shape, x.dtype, i in tables, target.runs_last or i not in tables) for i, x in enumerate(self._carry)
+            Slot(f"%carried{i}", x.shape, x.dtype, i in tables, target.runs_last or i not in tables)
+            for i, x in enumerate(self._carry)
         ]
-        if any(slot.size >= 2**31 - 8 or not isinstance(slot.dtype, np.dtype) for slot in carried):
-            raise Unsupported("a table of 2^31 cells or more, or a key from jax.random")
+        given = [_load(b, slot, "0") for slot in fixed]
+        start = [_table(b, slot, i) if slot.table else _load(b, slot, "%leg") for i, slot in enumerate(carried)]
 
-        def pointer(index: int, slot: Slot, cell: int = 0) -> str:
-            offset = b.pure(f"add i64 {b.pure(f'mul i64 %runs, {cell}')}, %first")
-            offset = offset if slot.runs_last else b.pure(f"mul i64 %first, {slot.size + SPARE}")
-            return b.pure(f"getelementptr {stored_type(slot.dtype)}, ptr %slot{index}, i64 {offset}")
+        def turn(carry: list[Any], number: str) -> list[Any]:
+            for table in carry:
+                if isinstance(table, Table) and not target.runs_last:
+                    fetch_ahead(b, table.buffer, b.pure(f"add i64 {number}, {b.pure('shl i64 %leg, 20')}"))  # in leg 0
+            # A step is one long chain of waits. The next step's random words are made in its gaps.
+            first = b.size
+            after, middle = lowering.call(self._step, *given, *carry), b.size
+            with b.alone():
+                words = lowering.call(self._draw, *given, *carry[:-1], np.int32(1))
+            b.spread(first, middle)
+            return after + words
 
-        def load(index: int, slot: Slot) -> Any:
-            if slot.table:
-                strides: tuple = (1, "%runs") if slot.runs_last else (slot.size + SPARE, None)
-                return Table(
-                    Buffer(pointer(index, slot), slot.dtype, slot.size, *strides, index - len(fixed)), slot.shape
-                )  # type: ignore[call-arg,misc]
-
-            def one(cell: int) -> Vector:
-                kind, align = f"<{b.lanes} x {stored_type(slot.dtype)}>", slot.dtype.itemsize
-                return from_stored(
-                    b, b.let(f"load {kind}, ptr {pointer(index, slot, cell)}, align {align}"), slot.dtype
-                )
-
-            return each(one, np.arange(slot.size).reshape(slot.shape))
-
-        values = [load(index, slot) for index, slot in enumerate(fixed + carried)]
-        given, going = values[: len(fixed)], self._going
-        after = lowering.loop(
-            values[len(fixed) :],
-            lambda carry: lowering.call(self._step, *given, *carry),
+        *after, _ = lowering.loop(
+            start + lowering.call(self._draw, *given, *start, np.int32(0)),
+            turn,
             "%steps",
-            (lambda carry: lowering.call(going, *given, *carry)[0]) if going else None,
+            (lambda carry: lowering.call(going, *given, *carry[:-1])[0]) if going else None,
         )
-        for index, (slot, value) in enumerate(zip(carried, after, strict=True), start=len(fixed)):
+        for slot, value in zip(carried, after, strict=True):
             for cell, x in enumerate(() if slot.table else value.flat):
-                b.do(f"store {b.typed(to_stored(b, x))}, ptr {pointer(index, slot, cell)}, align {slot.dtype.itemsize}")
-        b.do("ret void")
+                b.do(f"store {b.typed(to_stored(b, x))}, {_address(b, slot, slot.name + 'out', '%leg', cell)}")
+        return Kernel(b.text(), fixed, carried, [np.pad(cells, (0, SPARE)) for cells, _ in lowering.shared])
 
-        arguments = ", ".join([*_pointers(len(values), len(lowering.shared)), "i64 %runs", "i64 %first", "i64 %steps"])
-        text = f"define internal void @advance({arguments}) #0 {{\n{b.text()}\n}}\n"
-        return Kernel(text, fixed, carried, [np.pad(cells, (0, SPARE)) for cells, _ in lowering.shared])
+
+def _address(b: Builder, slot: Slot, array: str, leg: str, cell: int) -> str:
+    row = b.pure(f"add i64 {b.pure(f'mul i64 {leg}, {slot.size}')}, {cell}")
+    offset = b.pure(f"add i64 {b.pure(f'mul i64 {row}, %runs')}, %first")
+    pointer = b.pure(f"getelementptr {stored_type(slot.dtype)}, ptr {array}, i64 {offset}")
+    return f"ptr {pointer}, align {slot.dtype.itemsize}"
+
+
+def _load(b: Builder, slot: Slot, leg: str) -> np.ndarray:
+    def one(cell: int) -> Vector:
+        loaded = b.let(f"load <{b.lanes} x {stored_type(slot.dtype)}>, {_address(b, slot, slot.name, leg, cell)}")
+        return from_stored(b, loaded, slot.dtype)
+
+    return each(one, np.arange(slot.size).reshape(slot.shape))
+
+
+def _table(b: Builder, slot: Slot, leaf: int) -> Table:
+    run_stride, cell_stride = (1, "%runs") if slot.runs_last else (slot.size + SPARE, None)
+    offset = b.pure(f"mul i64 %first, {run_stride}")
+    pointer = b.pure(f"getelementptr {stored_type(slot.dtype)}, ptr {slot.name}, i64 {offset}")
+    return Table(Buffer(pointer, slot.dtype, slot.size, run_stride, cell_stride, leaf), slot.shape)

@@ -22,7 +22,7 @@ from batchq.engines.fused.arithmetic import RULES
 from batchq.engines.fused.arrays import FOLDS, REARRANGEMENTS, each
 from batchq.engines.fused.indexing import INDEXING, Window
 from batchq.engines.fused.ir import Builder, Vector
-from batchq.engines.fused.memory import Buffer, NotInPlace, Table
+from batchq.engines.fused.memory import Buffer, LastRow, NotInPlace, Table
 
 MAX_VECTORS = 512  # in one array
 MAX_INSTRUCTIONS = 30_000  # past this, LLVM takes longer than it saves
@@ -30,7 +30,7 @@ FEW = 8  # cells; an array of no more is indexed by comparing, not by address
 
 _SAME_CELLS = ("reshape", "squeeze", "copy", "stop_gradient", "convert_element_type")
 # Parameters that make no difference to the numbers. Any other that a rule does not take must be empty.
-_HINTS = {"weak_type", "sharding", "out_sharding", "indices_are_sorted", "unique_indices", "update_jaxpr", "unroll"}
+_HINTS = {"weak_type", "sharding", "out_sharding", "indices_are_sorted", "unique_indices", "unroll"}
 
 
 class Lowering:
@@ -140,15 +140,22 @@ class Lowering:
         self.active = before
 
     def _cond(self, index: np.ndarray, *operands: Any, branches: tuple) -> list[Any]:
-        """Lanes go different ways, so every branch runs."""
-        which, outcomes = (
-            RULES["min"](self.b, RULES["max"](self.b, self.vectors(index).item(), 0), len(branches) - 1),
-            [],
-        )
-        for number, branch in enumerate(branches):
-            with self._only(self.b.compare("eq", which, number)):
-                outcomes.append(self.call(branch, *operands))
-        return [self._choose(which, cases) for cases in zip(*outcomes, strict=True)]
+        """Lanes go different ways, so every branch runs. But if no lane takes the last of two, it is skipped."""
+        b = self.b
+        which = RULES["min"](b, RULES["max"](b, self.vectors(index).item(), 0), len(branches) - 1)
+
+        def run(number: int) -> list[Any]:
+            with self._only(b.compare("eq", which, number)):
+                return self.call(branches[number], *operands)
+
+        def chosen(first: list[Any]) -> list[Any]:
+            return [self._choose(which, cases) for cases in zip(first, *map(run, range(1, len(branches))), strict=True)]
+
+        if len(branches) != 2 or any(isinstance(x, Table) for x in operands):
+            return chosen(run(0))
+        usual = [self.vectors(x) for x in run(0)]
+        cells = iter(b.rarely(b.any(b.compare("eq", which, 1)), lambda: _cells(chosen(usual)), _cells(usual)))
+        return [each(lambda _: next(cells), x) for x in usual]
 
     def _while(
         self, *operands: Any, cond_jaxpr: ClosedJaxpr, body_jaxpr: ClosedJaxpr, cond_nconsts: int, body_nconsts: int
@@ -156,7 +163,7 @@ class Lowering:
         first, second = cond_nconsts, cond_nconsts + body_nconsts
         return self.loop(
             operands[second:],
-            lambda carry: self.call(body_jaxpr, *operands[first:second], *carry),
+            lambda carry, _: self.call(body_jaxpr, *operands[first:second], *carry),
             condition=lambda carry: self.call(cond_jaxpr, *operands[:first], *carry)[0],
         )
 
@@ -168,32 +175,34 @@ class Lowering:
             consts, carried = sizes["num_consts"], sizes["num_carry"]
         if consts + carried != len(operands) or carried != len(jaxpr.out_avals):
             raise Unsupported("a scan with inputs or outputs for each turn")
-        return self.loop(operands[consts:], lambda carry: self.call(jaxpr, *operands[:consts], *carry), str(length))
+        return self.loop(operands[consts:], lambda carry, _: self.call(jaxpr, *operands[:consts], *carry), str(length))
 
     def loop(
         self, start: Sequence[Any], body: Callable, turns: str | None = None, condition: Callable | None = None
     ) -> list[Any]:
-        """`carry = body(carry)` for a number of `turns`, an i64, and in each lane while its `condition` holds."""
+        """`carry = body(carry, turn)` for a number of `turns`, an i64, and in each lane while its `condition` holds."""
         b = self.b
         start = [x if isinstance(x, Table) and x.buffer.leaf is not None else self.vectors(x) for x in start]
         start = [x.committed(b, self.active) if isinstance(x, Table) else x for x in start]
         head, inside, after, entry = b.fresh("head"), b.fresh("body"), b.fresh("after"), b.block
         b.do(f"br label %{head}")
         b.label(head)
-        turn, counter = b.fresh(), b.do("")
+        turn, phis = b.fresh(), b.do("")
         carry = [x if isinstance(x, Table) else each(lambda cell: Vector(b.fresh(), cell.dtype), x) for x in start]
-        phis = [b.do("") for _ in _cells(carry)]
 
         going = b.both(self.active, self.vectors(condition(carry)).item()) if condition else None
         more = b.let(f"icmp slt i64 {turn}, {turns}") if turns else "true"
         b.do(f"br i1 {b.let(f'and i1 {more}, {b.any(going)}') if going else more}, label %{inside}, label %{after}")
         b.label(inside)
         with b.scope(), self._only(going):
-            ends = [self._kept(old, new, going) for old, new in zip(carry, body(carry), strict=True)]
+            rows = {i: LastRow(b, x.buffer) for i, x in enumerate(carry) if isinstance(x, Table) and entry == "entry"}
+            ends = [self._kept(old, new, going) for old, new in zip(carry, body(carry, turn), strict=True)]
+            carried = [cell for i, row in rows.items() for cell in row.ends(b, ends[i])]
+            carried += zip(_cells(carry), _cells(start), _cells(ends), strict=True)
             ends = [x.committed(b, self.active) if isinstance(x, Table) else x for x in ends]
-            b.rewrite(counter, f"{turn} = phi i64 [0, %{entry}], [{b.let(f'add i64 {turn}, 1')}, %{b.block}]")
-        for line, phi, first, last in zip(phis, _cells(carry), _cells(start), _cells(ends), strict=True):
-            b.rewrite(line, f"{phi.name} = phi {b.type(phi.dtype)} [{first.name}, %{entry}], [{last.name}, %{b.block}]")
+        lines = [f"{turn} = phi i64 [0, %{entry}], [{b.let(f'add i64 {turn}, 1')}, %{b.block}]"]
+        lines += [f"{x.name} = {b.phi(first, entry, last, b.block)}" for x, first, last in carried]
+        b.rewrite(phis, "\n".join(lines))
         b.do(f"br label %{head}")
         b.label(after)
         return [end if isinstance(end, Table) else x for x, end in zip(carry, ends, strict=True)]

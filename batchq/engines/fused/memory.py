@@ -5,15 +5,16 @@ notes. Memory changes once a turn of a loop, and any value that still describes 
 refused from then on.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from batchq.engines.base import Unsupported
-from batchq.engines.fused.ir import BOOL, INT64, Builder, Vector, scalar_type
+from batchq.engines.fused.ir import BOOL, Builder, Vector, scalar_type
 
-SPARE = 4
+SPARE = 2
 """Cells after each table. A row is read in pieces that may overhang, and a dropped write lands here."""
 
 
@@ -30,6 +31,7 @@ class Buffer:
     leaf: int | None = None
     """Which leaf of the run this is. None for data that all runs share, which is never written."""
     version: int = 0
+    last_row: "LastRow | None" = None
 
 
 class Write(NamedTuple):
@@ -62,7 +64,7 @@ class Table:
     def read(self, b: Builder, offset: Vector, count: int) -> list[Vector]:
         """`count` consecutive cells. They must lie within the table."""
         self._check_current()
-        cells = b.once((self.buffer, self.version, offset, count), lambda: _load(b, self.buffer, offset, count))
+        cells = b.once((self.buffer, self.version, offset, count), lambda: _row(b, self.buffer, offset, count))
         for write in self.writes:
             ahead = b.op("sub", write.offset, offset)
             hits = [b.both(b.compare("eq", ahead, k), write.mask) for k in range(count)]
@@ -92,10 +94,57 @@ class Table:
         for offset, value, mask in self.writes:
             if mask := b.both(mask, active):
                 offset = b.select(mask, offset, b.constant(buffer.size, offset.dtype))
-            for address, scalar in zip(_addresses(b, buffer, offset), _scalars(b, to_stored(b, value)), strict=True):
-                b.do(f"store {stored_type(buffer.dtype)} {scalar}, ptr {address}, align {buffer.dtype.itemsize}")
+            bits = b.cast("bitcast", to_stored(b, value), f"i{buffer.dtype.itemsize}")
+            for address, scalar in zip(_addresses(b, buffer, offset), _scalars(b, bits), strict=True):
+                b.do(f"store volatile {scalar_type(bits.dtype)} {scalar}, ptr {address}, align {buffer.dtype.itemsize}")
         buffer.version += 1
         return Table(buffer, self.shape, buffer.version)
+
+
+class LastRow:
+    """Keeps the last row that a turn of a loop reads, since the next turn is likely to read it first.
+
+    That is what acting and learning do. It saves a third of the loads, and the wait for the write between.
+    """
+
+    def __init__(self, b: Builder, buffer: Buffer) -> None:
+        self.depth, self.version, buffer.last_row = b.depth, buffer.version, self
+        self.carried: list[Vector] = []
+        """An offset and its cells, as the turn before left them."""
+
+    def read(self, b: Builder, buffer: Buffer, offset: Vector, count: int) -> list[Vector]:
+        if not self.carried and buffer.version == self.version:
+            self.carried = [Vector(b.fresh(), dtype) for dtype in (offset.dtype, *[buffer.dtype] * count)]
+            self.offset, missed = offset, b.any(b.compare("ne", offset, self.carried[0]))
+            return b.rarely(missed, lambda: _load(b, buffer, offset, count), otherwise=self.carried[1:])
+        if count == len(self.carried) - 1:
+            self.offset = offset
+        return _load(b, buffer, offset, count)
+
+    def ends(self, b: Builder, table: Table) -> list[tuple[Vector, Vector, Vector]]:
+        """Each carried value, what it is before the first turn, and what it is after this one."""
+        table.buffer.last_row = None
+        if not self.carried:
+            return []
+        offset, *cells = self.carried
+        before = [b.constant(-1, offset.dtype), *(Vector("zeroinitializer", cell.dtype) for cell in cells)]
+        return list(zip(self.carried, before, [self.offset, *table.read(b, self.offset, len(cells))], strict=True))
+
+
+def _row(b: Builder, buffer: Buffer, offset: Vector, count: int) -> list[Vector]:
+    kept = buffer.last_row
+    return kept.read(b, buffer, offset, count) if kept and kept.depth == b.depth else _load(b, buffer, offset, count)
+
+
+def fetch_ahead(b: Builder, buffer: Buffer, turn: str) -> None:
+    """Bring the next group's tables into the cache, a little in each turn. A prefetch cannot fault."""
+    group = b.lanes * buffer.lane_stride * buffer.dtype.itemsize
+    if 2**13 < group <= 2**19:  # the hardware copes with less, and more would push our own tables out
+        done = b.let(f"call i64 @llvm.umin(i64 {b.let(f'mul i64 {turn}, 256')}, i64 {group})")
+        start = b.let(f"getelementptr i8, ptr {buffer.pointer}, i64 {done}")
+        for line in range(group, group + 256, 64):
+            address = b.let(f"getelementptr i8, ptr {start}, i64 {line}")
+            b.do(f"call void @llvm.prefetch(ptr {address}, i32 0, i32 2, i32 1)")
 
 
 def stored_type(dtype: np.dtype) -> str:
@@ -110,15 +159,20 @@ def from_stored(b: Builder, name: str, dtype: np.dtype) -> Vector:
     return b.compare("ne", Vector(name, np.dtype(np.uint8)), 0) if dtype == BOOL else Vector(name, dtype)
 
 
-def _scalars(b: Builder, x: Vector) -> list[str]:
-    """A vector's lanes. On a CPU, one store and many loads are quicker than as many extractions."""
+def _scalars(b: Builder, x: Vector) -> Iterator[str]:
+    """A vector's lanes, each fetched when it is wanted. One store and many loads beat as many extractions."""
     kind = scalar_type(x.dtype)
     if b.lanes < 8:
-        return [b.pure(f"extractelement {b.typed(x)}, i32 {lane}") for lane in range(b.lanes)]
-    slot = b.scratch(b.type(x.dtype))
-    b.do(f"store volatile {b.typed(x)}, ptr {slot}")
-    places = [b.pure(f"getelementptr {kind}, ptr {slot}, i32 {lane}") for lane in range(b.lanes)]
-    return [b.let(f"load volatile {kind}, ptr {place}") for place in places]
+        return (b.pure(f"extractelement {b.typed(x)}, i32 {lane}") for lane in range(b.lanes))
+
+    def spilt() -> str:
+        slot = b.scratch(b.type(x.dtype))
+        b.do(f"store volatile {b.typed(x)}, ptr {slot}")
+        return slot
+
+    slot = b.once(("spilt", x), spilt)
+    places = (b.pure(f"getelementptr {kind}, ptr {slot}, i32 {lane}") for lane in range(b.lanes))
+    return (b.let(f"load volatile {kind}, ptr {place}") for place in places)
 
 
 def _step(b: Builder, buffer: Buffer, pointer: str, cells: str | int) -> str:
@@ -126,39 +180,40 @@ def _step(b: Builder, buffer: Buffer, pointer: str, cells: str | int) -> str:
     return b.pure(f"getelementptr {stored_type(buffer.dtype)}, ptr {pointer}, i64 {cells}")
 
 
-def _addresses(b: Builder, buffer: Buffer, offset: Vector) -> list[str]:
-    kind, addresses = stored_type(buffer.dtype), []
+def _addresses(b: Builder, buffer: Buffer, offset: Vector) -> Iterator[str]:
     for lane, scalar in enumerate(_scalars(b, offset)):
-        cell = _step(b, buffer, buffer.pointer, b.pure(f"zext i32 {scalar} to {scalar_type(INT64)}"))
-        addresses.append(b.pure(f"getelementptr {kind}, ptr {cell}, i64 {lane * buffer.lane_stride}"))
-    return addresses
+        cell = _step(b, buffer, buffer.pointer, b.pure(f"zext i32 {scalar} to i64"))
+        yield b.pure(f"getelementptr {stored_type(buffer.dtype)}, ptr {cell}, i64 {lane * buffer.lane_stride}")
 
 
 def _load(b: Builder, buffer: Buffer, offset: Vector, count: int) -> list[Vector]:
-    """Each lane loads its row in pieces, and shuffles turn those into one vector for each cell."""
-    kind, addresses = stored_type(buffer.dtype), _addresses(b, buffer, offset)
-    cells: list[str] = []
-    while len(cells) < count:
-        left = count - len(cells)
-        width = 1 if b.lanes == 1 or buffer.cell_stride else min(SPARE, 1 << (left - 1).bit_length())
-        places = [_step(b, buffer, address, len(cells)) for address in addresses]
-        pieces = [b.let(f"load <{width} x {kind}>, ptr {place}, align {buffer.dtype.itemsize}") for place in places]
-        cells += _transposed(b, pieces, width, kind)[:left]
-    return [from_stored(b, cell, buffer.dtype) for cell in cells]
+    """Each lane loads its row two cells at a time, and shuffles turn those into one vector for each cell."""
+    kind, width = stored_type(buffer.dtype), 1 if b.lanes == 1 or buffer.cell_stride or count == 1 else 2
+    pieces = []
+    for address in _addresses(b, buffer, offset):
+        places = (_step(b, buffer, address, cell) for cell in range(0, count, width))
+        pieces.append(
+            [b.let(f"load <{width} x {kind}>, ptr {place}, align {buffer.dtype.itemsize}") for place in places]
+        )
+    cells = [cell for column in zip(*pieces, strict=True) for cell in _transposed(b, list(column), width, kind)]
+    return [from_stored(b, cell, buffer.dtype) for cell in cells[:count]]
 
 
 def _transposed(b: Builder, pieces: list[str], width: int, kind: str) -> list[str]:
     """From a piece of `width` cells for each lane, to a vector of lanes for each cell."""
 
-    def shuffle(x: str, y: str, size: int, picks: range) -> str:
+    def shuffle(x: str, y: str, size: int, picks: Sequence[int]) -> str:
         mask = ", ".join(f"i32 {pick}" for pick in picks)
         return b.pure(f"shufflevector <{size} x {kind}> {x}, <{size} x {kind}> {y}, <{len(picks)} x i32> <{mask}>")
 
-    size = width
-    while len(pieces) > 1:
-        pieces = [shuffle(x, y, size, range(2 * size)) for x, y in zip(pieces[::2], pieces[1::2], strict=True)]
-        size *= 2
-    while size > b.lanes:
-        pieces = [shuffle(x, x, size, range(parity, size, 2)) for parity in (0, 1) for x in pieces]
-        size //= 2
-    return pieces
+    def joined(pieces: list[str], size: int) -> str:
+        while len(pieces) > 1:
+            pieces = [shuffle(x, y, size, range(2 * size)) for x, y in zip(pieces[::2], pieces[1::2], strict=True)]
+            size *= 2
+        return pieces[0]
+
+    if width == 1:
+        return [joined(pieces, 1)]
+    # With even lanes in one vector and odd lanes in another, no cell has to cross a 128-bit boundary.
+    even, odd, n = joined(pieces[::2], 2), joined(pieces[1::2], 2), b.lanes
+    return [shuffle(even, odd, n, [lane - lane % 2 + cell + lane % 2 * n for lane in range(n)]) for cell in (0, 1)]
