@@ -20,7 +20,7 @@ def loop_of(step, fixed, carry):
 def fused(step, fixed, carry, steps=1, lanes=16, machine=HOST, **target):
     kernel = loop_of(step, fixed, carry).kernel(Target(lanes, **target))
     leaves, structure = jax.tree.flatten(carry)
-    (after,) = cpu.Compiled(kernel, lanes, machine)(jax.tree.leaves(fixed), leaves, [steps])
+    (after,) = cpu.OnCpu(kernel, lanes, machine)(jax.tree.leaves(fixed), leaves, [steps])
     return jax.tree.unflatten(structure, after)
 
 

@@ -15,12 +15,12 @@ from jax import lax
 import batchq as bq
 from batchq.core.program import Program
 from batchq.core.step import Rules
+from batchq.engines.devices import cores
 from batchq.engines.fused import cpu
 from batchq.engines.fused.engine import loop_of
 from batchq.engines.fused.kernel import Target
 from batchq.learners import TD0, ExpectedSarsa, FixedPolicy, QLearning, RandomTable, Sarsa, TDLearner
 from batchq.schedules import Exponential, Linear, VisitDecay
-from batchq.sweeps.threads import default_threads
 from batchq.worlds import Cliff, MarkedTrack, MemoryTrack, Track, Trap
 
 ONE_STEP = [learner for learner in LEARNERS if isinstance(learner, TDLearner | TD0)]
@@ -99,11 +99,12 @@ def test_the_same_bits_with_masks_loops_recorders_and_plans(world, learner, budg
     assert_engines_agree(world, learner, seeds=50, record=RECORD, **budget)
 
 
-def test_values_that_decay_to_nothing_are_the_same_too():
-    class Barren(Corridor):
-        def step(self, state, action, chance):
-            return bq.Step(state)
+class Barren(Corridor):
+    def step(self, state, action, chance):
+        return bq.Step(state)
 
+
+def test_values_that_decay_to_nothing_are_the_same_too():
     assert_engines_agree(Barren(), QLearning(alpha=0.9, gamma=0.1, initial_q=1), seeds=4, steps=1000, windows=1)
 
 
@@ -144,4 +145,4 @@ def test_ctrl_c_stops_a_sweep_that_would_run_for_years():
             process.stdout.readline()
         process.send_signal(signal.SIGINT)
         later, complaint = process.communicate(timeout=60)
-    assert b"KeyboardInterrupt" in complaint and len(later) <= 2 * default_threads()
+    assert b"KeyboardInterrupt" in complaint and len(later) <= 2 * cores()

@@ -88,7 +88,16 @@ def test_elementwise(dtype, machine):
 
 
 def folds(x):
-    results = [x.max(1), x.min(), x.argmax(1), x.argmin(0), lax.cummax(x, 1), lax.cummin(x, 0, reverse=True)]
+    results = [
+        x.max(1),
+        x.min(),
+        x.argmax(1),
+        x.argmin(0),
+        x < x.max(),
+        x == x.min(),
+        lax.cummax(x, 1),
+        lax.cummin(x, 0, reverse=True),
+    ]
     if x.dtype.kind != "f":
         results += [x.sum(0), x.prod(1), x.cumsum(1), x.cumprod(0), x @ x.T, x.any(), x.all(1), lax.reduce_xor(x, [0])]
     return results

@@ -11,7 +11,7 @@ from jax import lax
 from lowered import GENERIC, HOST, assert_same_bits, by_xla, fused
 
 from batchq.engines.base import Unsupported
-from batchq.engines.fused import cpu
+from batchq.engines.fused import launch
 from batchq.engines.fused.memory import SPARE
 
 RUNS, CANARY = 32, 0x5A
@@ -85,7 +85,7 @@ def canaries(monkeypatch):
         memory[2**14 : -(2**14)] = 0
         return memory[2**14 : -(2**14)].view(dtype).reshape(shape)
 
-    monkeypatch.setattr(cpu, "np", types.SimpleNamespace(**vars(np) | {"zeros": zeros}))
+    monkeypatch.setattr(launch, "np", types.SimpleNamespace(**vars(np) | {"zeros": zeros}))
     yield
     assert walls and all((wall == CANARY).all() for wall in walls)
 

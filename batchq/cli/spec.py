@@ -15,7 +15,7 @@ from batchq.core.world import World
 Table = dict[str, Any]
 OPTIONS = (
     *("seeds", "steps", "episodes", "max_episode_steps", "windows", "record", "keep_q"),
-    *("engine", "dtype", "out", "threads"),
+    *("engine", "device", "dtype", "out", "threads"),
 )
 DEFAULT_LEARNER = "q-learning"
 MAX_FILE_BYTES = 2**25

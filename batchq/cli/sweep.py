@@ -54,6 +54,7 @@ def command(
     ] = None,
     keep_q: Annotated[bool | None, _flag(OUTPUT, "", "Keep each run's final table. Default: keep.")] = None,
     engine: Annotated[str | None, _flag(MACHINE, "NAME", "auto (the default), fused or scan.")] = None,
+    device: Annotated[str | None, _flag(MACHINE, "NAME", "auto (the default), cpu, gpu, or one GPU, as gpu:0.")] = None,
     dtype: Annotated[str | None, _flag(MACHINE, "NAME", "Of the tables: float64 (the default) or float32.")] = None,
     threads: Annotated[str | None, _flag(MACHINE, "N", "How many cores to use. Default: all.")] = None,
     progress: Annotated[bool, _flag(MACHINE, "", "Show a progress bar on a terminal.")] = True,

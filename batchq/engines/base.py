@@ -1,6 +1,8 @@
 """What a sweep asks of an engine."""
 
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
 
 from batchq.core.program import Inputs, Limit
 from batchq.core.step import Run
@@ -16,23 +18,30 @@ class Unsupported(Exception):
         return f"{self.place}: {self.args[0]}" if self.place else str(self.args[0])
 
 
-class Engine(Protocol):
+Advance = Callable[[Inputs, Run, Limit, list[int]], list[Run]]
+"""`advance(inputs, run, limit, legs)` takes up to `legs[0]` steps in each run of a block, and none past its limit.
+
+In lockstep, all runs are at one time, the limit is not in the way, and every step is taken. Each further leg is a
+window of its own, whose sums start from 0. The result is the block after each leg. Only the last has its tables,
+and `run` may be used up. Out of lockstep there is one leg, which may end early.
+"""
+
+
+class Engine(ABC):
     """Built from a program, and from whether its runs move in lockstep, as they do under a step budget."""
 
     name: str
     largest_block: int
-    """The most runs that it is worth giving to one call."""
-    multiple: int
+    """The most runs that it is worth giving to one call, and the most bytes."""
+    block_bytes = 2**26
+    multiple = 1
     """What a block's size must be a multiple of."""
-    most_legs: int
+    most_legs = 1
 
-    def compile(self, inputs: Inputs, run: Run) -> None:
-        """Get ready for blocks of these shapes."""
+    def home(self, device: Any) -> Any:
+        """The JAX device on which its blocks are begun and read."""
+        return device
 
-    def advance(self, inputs: Inputs, run: Run, limit: Limit, legs: list[int]) -> list[Run]:
-        """Take up to `legs[0]` steps in each run of a block, and none past its limit. It may use up `run`.
-
-        In lockstep, all runs are at one time, the limit is not in the way, and every step is taken. Each further
-        leg is a window of its own, whose sums start from 0. The result is the block after each leg, and only the
-        last has its tables. Out of lockstep there is one leg, which may end once some run is at its limit.
-        """
+    @abstractmethod
+    def compile(self, inputs: Inputs, run: Run, device: Any) -> Advance:
+        """For blocks of these shapes."""

@@ -14,26 +14,26 @@ from batchq.core.jaxprs import Site, rewritten
 from batchq.core.program import PER_RUN, Inputs, Limit, Program
 from batchq.core.sampler import blocks
 from batchq.core.step import Run
+from batchq.engines.base import Advance, Engine
 from batchq.engines.hold import unless
 
 CHUNK = 16  # steps whose random words are made together. Made inside a step, XLA remakes them for each use
+STRETCH, UNROLL = 32, 8  # on a GPU: the steps in a call, and in one turn of its loop
 STILL_MOVING = 0.75  # return to the host when only this share of the runs that set out are still moving
 
 
-class Scan:
+class Scan(Engine):
     name = "scan"
-    multiple = most_legs = 1
+    largest_block = 1024
 
     def __init__(self, program: Program, lockstep: bool) -> None:
         self.program, self.lockstep = program, lockstep
-        self.largest_block = 1024 if jax.default_backend() == "cpu" else 2**18
 
-    def compile(self, inputs: Inputs, run: Run) -> None:
-        limit = Limit(run.time, run.time)
-        self._compiled = jit(self._advance, donate_argnums=1).lower(inputs, run, limit, np.int64(0)).compile()
-
-    def advance(self, inputs: Inputs, run: Run, limit: Limit, legs: list[int]) -> list[Run]:
-        return [self._compiled(inputs, run, limit, np.int64(*legs))]
+    def compile(self, inputs: Inputs, run: Run, device: Any) -> Advance:
+        compiled = (
+            jit(self._advance, donate_argnums=1).lower(inputs, run, Limit(run.time, run.time), np.int64(0)).compile()
+        )
+        return lambda inputs, run, limit, legs: [compiled(inputs, run, limit, np.int64(*legs))]
 
     def _advance(self, inputs: Inputs, run: Run, limit: Limit, steps: Array) -> Run:
         # In lockstep the block has one clock, so that a learner's `lax.cond` on the time stays a real branch.
@@ -63,11 +63,44 @@ class Scan:
         step = _with_quick_ranks(portable.for_xla(lambda run: self.program.step(inputs, run, words)[0]))
         return step(run) if self.lockstep else unless(limit.reached(run), step, run)
 
-    def _draw(self, inputs: Inputs, time: Array) -> Array:
+    def _draw(self, inputs: Inputs, time: Array, steps: int = CHUNK) -> Array:
         """A chunk's blocks, as (step, block, run). Each is one uint64, or XLA would hash it once a word."""
-        times = time + jnp.arange(CHUNK)[:, None, None]
+        times = time + jnp.arange(steps)[:, None, None]
         low, high = blocks(inputs.key, times, self.program.addresses[:, None])
         return low.astype(jnp.uint64) | high.astype(jnp.uint64) << 32
+
+
+class UnrolledScan(Scan):
+    """For a GPU, where the host would have to read a loop's condition at every turn.
+
+    A call is a fixed number of steps, unrolled so that XLA can launch many at once, with runs held at their
+    limit. Calls are queued, and nothing comes back before the last.
+    """
+
+    largest_block = 2**20
+
+    def __init__(self, program: Program, lockstep: bool, device: Any) -> None:
+        super().__init__(program, lockstep=False)
+        self._queued = lockstep
+        self.block_bytes = (device.memory_stats() or {}).get("bytes_limit", 2**32) // 4
+
+    def compile(self, inputs: Inputs, run: Run, device: Any) -> Advance:
+        compiled = jit(self.stretch, donate_argnums=1).lower(inputs, run, Limit(run.time, run.time)).compile()
+
+        def advance(inputs: Inputs, run: Run, limit: Limit, legs: list[int]) -> list[Run]:
+            steps = legs[0] if self._queued else min(legs[0], STRETCH)  # episodes end at different times
+            limit = jax.device_put(limit._replace(time=np.minimum(limit.time, np.asarray(run.time) + steps)), device)
+            for _ in range(0, steps, STRETCH):
+                run = compiled(inputs, run, limit)
+            return [run]
+
+        return advance
+
+    def stretch(self, inputs: Inputs, run: Run, limit: Limit) -> Run:
+        def turn(run: Run, words: Array) -> tuple[Run, None]:
+            return jax.vmap(self._step, (PER_RUN, 0, 0, 1))(inputs, run, limit, _unpack(words)), None
+
+        return lax.scan(turn, run, self._draw(inputs, run.time, STRETCH), unroll=UNROLL)[0]
 
 
 def _unpack(packed: Array) -> Array:

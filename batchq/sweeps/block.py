@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import SingleDeviceSharding
 
 from batchq.core import portable
 from batchq.core.compiling import jit
@@ -34,10 +35,11 @@ class RunFailed(Exception):
 
 @dataclass
 class Runner:
-    """Runs the blocks of one program, all of one size, on any number of threads."""
+    """Runs the blocks of one program, all of one size, on one device and any number of threads."""
 
     program: Program
     engine: Engine
+    device: Any
     budget: Budget
     recording: Recording
     columns: dict[str, Column]
@@ -47,20 +49,25 @@ class Runner:
 
     def compile(self, inputs: Inputs) -> None:
         """Compile for blocks like this one, before any thread needs it."""
+        self._home = self.engine.home(self.device)
 
-        def batched(function: Callable, *arguments: Any) -> Any:
+        def placed(x: Any, *runs: int) -> Any:
+            return jax.ShapeDtypeStruct((*runs, *x.shape), x.dtype, sharding=SingleDeviceSharding(self._home))
+
+        def batched(function: Callable, *arguments: Any) -> Callable:
             axes = (PER_RUN, *[0] * len(arguments))
-            return jit(jax.vmap(portable.for_xla(function), axes)).lower(inputs, *arguments).compile()
+            compiled = jit(jax.vmap(portable.for_xla(function), axes)).lower(inputs, *arguments).compile()
+            return lambda *given: compiled(*jax.tree.map(_readable, given))
 
-        size = inputs.key[0].size
-        run = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape), x.dtype), self.program.shapes)
+        size, inputs = inputs.key[0].size, jax.tree.map(placed, inputs)
+        run = jax.tree.map(lambda x: placed(x, size), self.program.shapes)
         self._begin = batched(self.program.begin)
         self._values = batched(self.program.values, run.memory)
         if self.recording.snapshots:
             self._snapshots = batched(functools.partial(self.recording.read, self.program), run.memory)
         if self.program.replan_every:
-            self._replan = batched(self._replan_if_due, run, jax.ShapeDtypeStruct((size,), bool))
-        self.engine.compile(inputs, run)
+            self._replan = batched(self._replan_if_due, run, placed(np.False_, size))
+        self._advance = self.engine.compile(inputs, run, self.device)
 
     def _replan_if_due(self, inputs: Inputs, run: Run, due: Any) -> Any:
         return jax.tree.map(functools.partial(jnp.where, due), self.program.replan(inputs, run), run.memory)
@@ -68,14 +75,14 @@ class Runner:
     def run(self, inputs: Inputs, cells: np.ndarray, report: Callable[[np.ndarray], None]) -> dict[str, np.ndarray]:
         """The block's variables. `report` hears how much of its budget each run has used, and may raise."""
         budget, size, every = self.budget, cells.size, self.program.replan_every
-        end = budget.limit(np.full(size, budget.ends.size))
+        inputs, end = jax.device_put(inputs, self._home), budget.limit(np.full(size, budget.ends.size))
         run, curves = self._begin(inputs), Curves(self.columns, size)
         next_plan, now, done = every or MAX_STEPS + 1, np.zeros(size, int), np.zeros(size, bool)
         while not done.all():
             legs, began = self._whole_windows(curves, now), time.perf_counter()
             window_end = budget.limit(curves.window + max(len(legs) - 1, 0))
             limit = window_end._replace(time=np.minimum(window_end.time, next_plan))
-            *passed, run = self.engine.advance(inputs, run, limit, legs or [min(self.stride, (limit.time - now).max())])
+            *passed, run = self._advance(inputs, run, limit, legs or [min(self.stride, (limit.time - now).max())])
             for earlier in passed:
                 curves.close(np.arange(size), earlier, {})
 
@@ -169,6 +176,11 @@ class Curves:
         for total in restarted.values():
             total[runs] = 0
         return restarted
+
+
+def _readable(leaf: Any) -> Any:
+    """JAX takes its own arrays and NumPy's. An engine may keep a table somewhere else."""
+    return leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
 
 
 def _on_host(run: Run) -> Run:

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import psutil
 
 from batchq.core.errors import BatchqError
 from batchq.core.program import Inputs, Program, step_limit
@@ -19,7 +20,6 @@ from batchq.sweeps.grid import Variant
 from batchq.sweeps.recording import Recording
 
 DEFAULT_STEP_LIMIT = 100_000  # under an episode budget, so that a policy that never ends cannot hang a sweep
-BLOCK_BYTES = 2**26
 
 
 class Job:
@@ -34,7 +34,7 @@ class Job:
         max_episode_steps: int | None,
         dtype: Any,
         engine: str,
-        threads: int,
+        workers: list[Any],
     ) -> None:
         self.variant, self.seeds, self.runs = variant, seeds, variant.cells.size * len(seeds)
         limit = step_limit(variant.world, max_episode_steps)
@@ -53,11 +53,18 @@ class Job:
         self.columns = recording.columns(self.program, budget)
         table = jax.eval_shape(self.program.values, self.program.inputs, self.program.shapes.memory)
         readers = truth.readers(recording.exact, variant, table.shape, limit)
-        self.engine, self.reason = choose(engine, self.program, not budget.episodes, math.ceil(self.runs / threads))
-        self.runner = Runner(self.program, self.engine, budget, recording, self.columns, readers)
+        threads = len(workers)
+        self.engine, self.reason = choose(
+            engine, self.program, not budget.episodes, workers[0], math.ceil(self.runs / threads)
+        )
+        self.runners = {
+            device: Runner(self.program, self.engine, device, budget, recording, self.columns, readers)
+            for device in workers
+        }
 
         # As large as suits the engine, and such that every thread gets as many blocks.
-        largest = max(1, min(self.engine.largest_block, BLOCK_BYTES // self.run_bytes))
+        room = min(self.engine.block_bytes, psutil.virtual_memory().available // (4 * threads))
+        largest = max(1, min(self.engine.largest_block, room // self.run_bytes))
         size = math.ceil(self.runs / (threads * math.ceil(self.runs / (threads * largest))))
         self.block_size = math.ceil(size / self.engine.multiple) * self.engine.multiple
 
@@ -75,9 +82,13 @@ class Job:
         """The last block is padded with its last run, so that all have one shape."""
         return np.divmod(np.minimum(np.arange(start, start + self.block_size), self.runs - 1), len(self.seeds))
 
-    def run(self, start: int, report: Callable[[np.ndarray], None]) -> dict[str, np.ndarray]:
+    def compile(self) -> None:
+        for runner in self.runners.values():
+            runner.compile(self.inputs(0))
+
+    def run(self, start: int, device: Any, report: Callable[[np.ndarray], None]) -> dict[str, np.ndarray]:
         with jax.enable_x64(True):  # the setting belongs to the thread
-            return self.runner.run(self.inputs(start), self._padded(start)[0], report)
+            return self.runners[device].run(self.inputs(start), self._padded(start)[0], report)
 
     def inputs(self, start: int) -> Inputs:
         cell, seed = self._padded(start)

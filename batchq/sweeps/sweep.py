@@ -9,9 +9,9 @@ import jax
 import numpy as np
 
 from batchq.core.errors import unknown
-from batchq.core.fields import whole_number
 from batchq.core.learner import Learner
 from batchq.core.world import World
+from batchq.engines import devices
 from batchq.engines.choose import ENGINES
 from batchq.sweeps import describe
 from batchq.sweeps.budget import Budget, seed_list
@@ -20,7 +20,7 @@ from batchq.sweeps.job import Job
 from batchq.sweeps.recording import BUILT_IN, Recording
 from batchq.sweeps.result import Result, check_memory, widest
 from batchq.sweeps.store import FORMAT_VERSION, Destination
-from batchq.sweeps.threads import default_threads, run_jobs
+from batchq.sweeps.threads import run_jobs
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -40,6 +40,7 @@ def sweep(
     record: Any = (),
     keep_q: bool = True,
     engine: str = "auto",
+    device: Any = "auto",
     dtype: str = "float64",
     out: str | os.PathLike | None = None,
     overwrite: bool = False,
@@ -66,6 +67,7 @@ def sweep(
             {name: recorder} dict, or a list of both.
         keep_q: whether the result holds each run's final table.
         engine: "fused", "scan", or "auto" for the fused engine wherever the step lowers.
+        device: "cpu", "gpu" for all GPUs, "gpu:1", or JAX devices. "auto" uses the GPUs if JAX has any.
         dtype: of the learner's tables, "float64" or "float32". Sums are always float64.
         out: a netCDF file to write.
         overwrite: whether `out` may replace a file.
@@ -75,7 +77,7 @@ def sweep(
     for name, value, choices in (("engine", engine, ENGINES), ("dtype", dtype, DTYPES)):
         if value not in choices:
             raise unknown(name, value, choices)
-    threads = default_threads() if threads is None else whole_number("threads", threads, 1, 4096)
+    workers = devices.workers(device, threads)
     budget, recording = Budget.of(steps, episodes, windows), Recording.of(record, keep_q)
     grid, chosen = Grid(world, learner, taken=[*BUILT_IN, *recording.names]), seed_list(seeds)
     runs = grid.size * len(chosen)
@@ -84,14 +86,14 @@ def sweep(
 
     with jax.enable_x64(True):
         jobs = [
-            Job(v, chosen, budget, recording, max_episode_steps, np.dtype(dtype), engine, threads)
+            Job(v, chosen, budget, recording, max_episode_steps, np.dtype(dtype), engine, workers)
             for v in grid.variants()
         ]
         columns = widest(job.columns for job in jobs)
-        working = max(job.run_bytes * min(job.runs, threads * job.block_size) for job in jobs)
+        working = max(job.run_bytes * min(job.runs, len(workers) * job.block_size) for job in jobs)
         check_memory(runs, sum(column.nbytes for column in columns.values()) * (2 if destination else 1), working)
         result = Result(grid, chosen, columns)
-        run_jobs(jobs, grid, budget, threads, progress, result.keep)
+        run_jobs(jobs, grid, budget, workers, progress, result.keep)
 
     attributes = {
         "format_version": FORMAT_VERSION,
@@ -110,7 +112,7 @@ def sweep(
         "versions": describe.versions(),
         "engine": ", ".join(sorted({job.engine.name for job in jobs})),
         "engine_reason": "; ".join(dict.fromkeys(job.reason for job in jobs)),
-        "device": jax.devices()[0].device_kind,
+        "device": workers[0].device_kind,
     }
     dataset = result.dataset(budget, attributes)
     if destination:

@@ -1,12 +1,11 @@
-"""Running a sweep's blocks on this machine's cores."""
+"""Running a sweep's blocks on this machine's cores or GPUs."""
 
-import os
 import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from typing import Any
 
-import jax
 import numpy as np
 from tqdm import tqdm
 
@@ -19,16 +18,9 @@ Keep = Callable[[np.ndarray, np.ndarray, dict[str, np.ndarray]], None]
 """`keep(cells, seed positions, variables)` takes a finished block."""
 
 
-def default_threads() -> int:
-    """One for each core that we may use. A GPU needs only one."""
-    if jax.default_backend() != "cpu":
-        return 1
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def run_jobs(jobs: list[Job], grid: Grid, budget: Budget, threads: int, progress: bool, keep: Keep) -> None:
+def run_jobs(jobs: list[Job], grid: Grid, budget: Budget, workers: list[Any], progress: bool, keep: Keep) -> None:
     """Each thread calls the same compiled function on a block of its own: one big `vmap` leaves cores idle."""
-    stop, lock = threading.Event(), threading.Lock()
+    stop, lock, mine, unclaimed = threading.Event(), threading.Lock(), threading.local(), workers[::-1]
     watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     bar = tqdm(
         total=sum(job.runs for job in jobs) * budget.total,
@@ -54,18 +46,18 @@ def run_jobs(jobs: list[Job], grid: Grid, budget: Budget, threads: int, progress
 
         cells, seeds = job.place(runs)
         try:
-            variables = job.run(start, report)
+            variables = job.run(start, mine.device, report)
         except RunFailed as failure:
             seed, cell = int(job.seeds[seeds[failure.index]]), grid.label(cells[failure.index])
             raise job.program.explain(failure.fault, seed, cell) from None
         with lock:
             keep(cells, seeds, {name: values[: runs.size] for name, values in variables.items()})
 
-    with bar, ThreadPoolExecutor(threads, "batchq") as pool:
+    with bar, ThreadPoolExecutor(len(workers), "batchq", lambda: setattr(mine, "device", unclaimed.pop())) as pool:
         try:
             futures = []
             for job in jobs:
-                job.runner.compile(job.inputs(0))
+                job.compile()
                 futures += [pool.submit(run_block, job, start) for start in range(0, job.runs, job.block_size)]
             for future in as_completed(futures):
                 future.result()

@@ -30,6 +30,7 @@ TRACKS = {"track": (10, 0), "memory": (10, 1), "long": (500, 0)}  # as loops.c a
 ENGINES = ["scan", "fused"]
 RATIOS = ["numba", "plain C", "hand-vectorised C"]
 TUTORIAL_STEPS = 5000  # it holds a key for every step of every run, and is too slow for more
+NUMBA_STEPS = 100_000
 
 
 class Measure(NamedTuple):
@@ -71,7 +72,7 @@ def contenders(workload, asked, folder):
     if track := TRACKS.get(workload):
         found["tutorial JAX"] = python("loops.py", "jax", *track, runs, min(steps, TUTORIAL_STEPS))
         if importlib.util.find_spec("numba"):
-            found["numba"] = python("loops.py", "numba", *track, runs, steps)
+            found["numba"] = python("loops.py", "numba", *track, runs, min(steps, NUMBA_STEPS))
         if shutil.which("gcc"):
             flags = f"-DPOSITIONS={track[0]}", f"-DMEMORY={track[1]}"
             found["plain C"], found["hand-vectorised C"] = (c("loops.c", x, flags=flags) for x in ("plain", "lanes"))
@@ -113,7 +114,7 @@ def scaling(runs, steps):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--runs", type=int, default=4096, help="a multiple of 16")
-    parser.add_argument("--steps", type=int, default=100_000)
+    parser.add_argument("--steps", type=int, default=200_000)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--mushroom", metavar="PYTHON", help="the interpreter of an environment that has MushroomRL")

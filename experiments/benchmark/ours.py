@@ -4,6 +4,7 @@ Run:  python ours.py ENGINE WORKLOAD RUNS STEPS
 Prints steps per second with compilation excluded, the mean reward, and the seconds spent compiling.
 """
 
+import gc
 import statistics
 import sys
 import time
@@ -25,6 +26,7 @@ def timed(engine, workload, runs, steps, **options):
     budget = {"steps": steps}
     if workload == "cliff":
         budget = {"episodes": steps // 20} if steps > 1 else {"episodes": 1, "steps": 1}
+    gc.collect()  # or a pause of a tenth of a second falls into some timings and not others
     began = time.perf_counter()
     result = bq.sweep(*WORKLOADS[workload], seeds=runs, engine=engine, progress=False, **budget, **options)
     return time.perf_counter() - began, result

@@ -2,7 +2,6 @@
 
 import ctypes
 import threading
-from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -10,6 +9,7 @@ import numpy as np
 
 from batchq.engines.base import Unsupported
 from batchq.engines.fused.kernel import Kernel, Slot
+from batchq.engines.fused.launch import Launcher, laid_out
 
 # XLA treats floats below the normal range as zero, and so must we. Each entry leaves the control word
 # that it found in %mode, and gives the code that puts it back.
@@ -57,7 +57,7 @@ done:
 }}
 attributes #0 = {{ noinline nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" {tuning} }}
 """
-_LOCK = threading.Lock()  # LLVM has one context
+LOCK = threading.Lock()  # LLVM has one context
 
 
 class Machine(NamedTuple):
@@ -67,7 +67,14 @@ class Machine(NamedTuple):
 
     @classmethod
     def host(cls) -> "Machine":
-        return cls(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+        machine = cls(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+        if machine.family not in _FLUSH_TO_ZERO:
+            raise Unsupported(f"no code for a {machine.family} CPU")
+        return machine
+
+    @property
+    def family(self) -> str:
+        return self.triple.partition("-")[0].replace("arm64", "aarch64")
 
     @property
     def in_order(self) -> bool:
@@ -78,7 +85,9 @@ class Machine(NamedTuple):
         """An LLVM module, and the machine to generate its code for."""
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-        machine = llvm.Target.from_triple(self.triple).create_target_machine(self.cpu, self.features, jit=True)
+        machine = llvm.Target.from_triple(self.triple).create_target_machine(
+            self.cpu, self.features, jit=self.family != "nvptx64"
+        )
         module = llvm.parse_assembly(text)
         module.triple, module.data_layout = self.triple, str(machine.target_data)
         module.verify()
@@ -91,59 +100,44 @@ class Machine(NamedTuple):
 
 def wrapped(kernel: Kernel, lanes: int, machine: Machine) -> str:
     """The kernel, and a function that takes every group of lanes through it."""
-    family = machine.triple.partition("-")[0].replace("arm64", "aarch64")
-    if family not in _FLUSH_TO_ZERO:
-        raise Unsupported(f"no code for a {family} CPU")
-    (enter, leave), tuning = _FLUSH_TO_ZERO[family], '"tune-cpu"="x86-64-v4"' if machine.in_order else ""
+    (enter, leave), tuning = _FLUSH_TO_ZERO[machine.family], '"tune-cpu"="x86-64-v4"' if machine.in_order else ""
     names = {"pointers": ", ".join(kernel.pointers), "arguments": kernel.arguments}
     return kernel.text + _WRAPPER.format(**names, lanes=lanes, enter=enter, leave=leave, tuning=tuning)
 
 
-class Compiled:
+def machine_code(text: str, machine: Machine) -> Any:
+    """An LLVM engine that holds a module's functions."""
+    with LOCK:
+        code = llvm.create_mcjit_compiler(*machine.optimised(text))
+        llvm.set_option("", f"-enable-misched={not machine.in_order}".lower())
+        try:
+            code.finalize_object()
+        finally:
+            llvm.set_option("", "-enable-misched=true")  # the option is the whole process's
+    return code
+
+
+class OnCpu(Launcher):
     """Calls release the GIL, so threads run blocks side by side."""
 
     def __init__(self, kernel: Kernel, lanes: int, machine: Machine) -> None:
-        self.kernel, self.lanes = kernel, lanes
-        with _LOCK:
-            self._code = llvm.create_mcjit_compiler(*machine.optimised(wrapped(kernel, lanes, machine)))
-            llvm.set_option("", f"-enable-misched={not machine.in_order}".lower())
-            try:
-                self._code.finalize_object()
-            finally:
-                llvm.set_option("", "-enable-misched=true")  # the option is the whole process's
-            address = self._code.get_function_address("advance_all")
+        super().__init__(kernel, lanes)
+        self._code = machine_code(wrapped(kernel, lanes, machine), machine)
         pointer, number = ctypes.c_void_p, ctypes.c_int64
-        self._function = ctypes.CFUNCTYPE(None, *[pointer] * len(kernel.pointers), number, pointer, number)(address)
+        signature = ctypes.CFUNCTYPE(None, *[pointer] * len(kernel.pointers), number, pointer, number)
+        self._function = signature(self._code.get_function_address("advance_all"))
 
-    def __call__(
-        self, fixed: list[Any], carry: list[Any], legs: Sequence[int], cleared: Collection[int] = ()
-    ) -> list[list[np.ndarray]]:
-        """A block's leaves after each leg. Tables change in place, and the `cleared` leaves restart from 0."""
-        kernel, runs, lengths = self.kernel, len(carry[0]), np.array(legs, np.int64)
-        shapes = [(runs, *slot.shape) for slot in kernel.fixed + kernel.carried]
-        if runs % self.lanes or not (runs and legs) or [x.shape for x in (*fixed, *carry)] != shapes:
-            raise ValueError(f"a block must have the compiled shapes, and a multiple of {self.lanes} runs")
-        arrays, results = [_rows(slot, leaf, 1) for slot, leaf in zip(kernel.fixed, fixed, strict=True)], []
-        for index, (slot, leaf) in enumerate(zip(kernel.carried, carry, strict=True)):
-            if slot.table:
-                source = result = leaf.base if _is_ours(slot, leaf) else _rows(slot, leaf, 1)
-            else:
-                source = _rows(slot, leaf, len(legs) + 1)
-                result = np.zeros(source.shape, source.dtype) if index in cleared else source[1:]
-            arrays += [source, result]
-            results.append([slot.view(result[0 if slot.table else leg]) for leg in range(len(legs))])
-        self._function(*(array.ctypes.data for array in arrays + kernel.shared), runs, lengths.ctypes.data, len(legs))
-        return [list(leaves) for leaves in zip(*results, strict=True)]
+    def _place(self, array: np.ndarray, rows: int | None = None) -> np.ndarray:
+        return array
 
+    def _address(self, memory: np.ndarray) -> int:
+        return memory.ctypes.data
 
-def _rows(slot: Slot, leaf: Any, count: int) -> np.ndarray:
-    """Room for a leaf `count` times over, with the leaf in the first."""
-    array = np.zeros((count, *slot.layout(len(leaf))), slot.dtype)
-    slot.view(array[0])[...] = leaf
-    return array
+    def _table(self, slot: Slot, leaf: Any) -> tuple[np.ndarray, np.ndarray]:
+        base = getattr(leaf, "base", None)
+        ours = isinstance(base, np.ndarray) and (base.shape, base.dtype) == ((1, *slot.layout(len(leaf))), slot.dtype)
+        memory = leaf.base if ours else laid_out(slot, leaf)
+        return memory, slot.view(memory[0])
 
-
-def _is_ours(slot: Slot, leaf: Any) -> bool:
-    """Whether a table is one that an earlier call gave out, and so needs no copy."""
-    base = getattr(leaf, "base", None)
-    return isinstance(base, np.ndarray) and (base.shape, base.dtype) == ((1, *slot.layout(len(leaf))), slot.dtype)
+    def _launch(self, pointers: list[int], runs: int, lengths: int, legs: int) -> None:
+        self._function(*pointers, runs, lengths, legs)

@@ -1,6 +1,7 @@
 """The fused engine, as a sweep sees it."""
 
 import math
+from abc import abstractmethod
 from typing import Any
 
 import jax
@@ -10,8 +11,11 @@ import numpy as np
 from batchq.core.program import Inputs, Limit, Program
 from batchq.core.sampler import blocks, in_order
 from batchq.core.step import Run
-from batchq.engines.fused.cpu import Compiled, Machine
+from batchq.engines.base import Advance, Engine
+from batchq.engines.fused import cuda
+from batchq.engines.fused.cpu import Machine, OnCpu
 from batchq.engines.fused.kernel import Loop, Target
+from batchq.engines.fused.launch import Launcher
 
 LANES = 16  # beats 8 and 32, with AVX2 and with AVX-512
 
@@ -38,25 +42,53 @@ def _fixed(inputs: Inputs, limit: Limit, lockstep: bool) -> tuple[Inputs, Limit 
     return inputs._replace(arrays=()), None if lockstep else limit
 
 
-class Fused:
-    """Raises `Unsupported` if the step does not lower. `share` is how many runs each thread has to do."""
+class _Fused(Engine):
+    """Making one raises `Unsupported` if the step does not lower."""
 
     name = "fused"
+
+    def __init__(self, program: Program, lockstep: bool, target: Target) -> None:
+        self.multiple, self.kernel, self._lockstep = target.lanes, loop_of(program, lockstep).kernel(target), lockstep
+        self.most_legs = 1 + 512 // sum(slot.size for slot in self.kernel.carried if not slot.table)
+        paths = jax.tree.leaves_with_path(program.shapes)
+        self._sums = [index for index, (path, _) in enumerate(paths) if path[0].name == "sums"]
+
+    def home(self, device: Any) -> Any:
+        return jax.local_devices(backend="cpu")[0]
+
+    @abstractmethod
+    def _launcher(self, device: Any) -> Launcher: ...
+
+    def compile(self, inputs: Inputs, run: Run, device: Any) -> Advance:
+        launcher = self._launcher(device)
+
+        def advance(inputs: Inputs, run: Run, limit: Limit, legs: list[int]) -> list[Run]:
+            leaves, structure = jax.tree.flatten(run)
+            fixed = jax.tree.leaves(_fixed(inputs, limit, self._lockstep))
+            return [jax.tree.unflatten(structure, after) for after in launcher(fixed, leaves, legs, self._sums)]
+
+        return advance
+
+
+class FusedOnCpu(_Fused):
     largest_block = 2048
 
     def __init__(self, program: Program, lockstep: bool, share: int) -> None:
-        self._machine, self._lockstep = Machine.host(), lockstep
-        self.multiple = min(LANES, 2 ** math.ceil(math.log2(share)))
-        self._kernel = loop_of(program, lockstep).kernel(Target(self.multiple))
-        self._sums = [
-            i for i, (path, _) in enumerate(jax.tree.leaves_with_path(program.shapes)) if path[0].name == "sums"
-        ]
-        self.most_legs = 1 + 512 // sum(slot.size for slot in self._kernel.carried if not slot.table)
+        """Fewer runs to a thread than `LANES` get a narrower kernel, so that even they use every core."""
+        self._machine = Machine.host()
+        super().__init__(program, lockstep, Target(min(LANES, 2 ** math.ceil(math.log2(share)))))
 
-    def compile(self, inputs: Inputs, run: Run) -> None:
-        self._compiled = Compiled(self._kernel, self.multiple, self._machine)
+    def _launcher(self, device: Any) -> Launcher:
+        return OnCpu(self.kernel, self.multiple, self._machine)
 
-    def advance(self, inputs: Inputs, run: Run, limit: Limit, legs: list[int]) -> list[Run]:
-        leaves, structure = jax.tree.flatten(run)
-        fixed = jax.tree.leaves(_fixed(inputs, limit, self._lockstep))
-        return [jax.tree.unflatten(structure, after) for after in self._compiled(fixed, leaves, legs, self._sums)]
+
+class FusedOnCard(_Fused):
+    largest_block = 2**20
+
+    def __init__(self, program: Program, lockstep: bool, device: Any) -> None:
+        super().__init__(program, lockstep, cuda.target(max(x.size for x in jax.tree.leaves(program.shapes))))
+        self.block_bytes = cuda.Card(device.local_hardware_id).free_bytes() // 4  # JAX holds the rest of the card
+        self.most_legs = min(self.most_legs, 8)
+
+    def _launcher(self, device: Any) -> Launcher:
+        return cuda.OnCard(self.kernel, cuda.Card(device.local_hardware_id))

@@ -120,7 +120,7 @@ class Loop:
 
         def turn(carry: list[Any], number: str) -> list[Any]:
             for table in carry:
-                if isinstance(table, Table) and not target.runs_last:
+                if isinstance(table, Table) and target.lanes > 1:
                     fetch_ahead(b, table.buffer, b.pure(f"add i64 {number}, {b.pure('shl i64 %leg, 20')}"))  # in leg 0
             # A step is one long chain of waits. The next step's random words are made in its gaps.
             first = b.size

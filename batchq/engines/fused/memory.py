@@ -16,6 +16,7 @@ from batchq.engines.fused.ir import BOOL, Builder, Vector, scalar_type
 
 SPARE = 2
 """Cells after each table. A row is read in pieces that may overhang, and a dropped write lands here."""
+_WIDE = 8  # lanes, from which the order of loads and stores is ours to fix
 
 
 @dataclass(eq=False)
@@ -96,7 +97,8 @@ class Table:
                 offset = b.select(mask, offset, b.constant(buffer.size, offset.dtype))
             bits = b.cast("bitcast", to_stored(b, value), f"i{buffer.dtype.itemsize}")
             for address, scalar in zip(_addresses(b, buffer, offset), _scalars(b, bits), strict=True):
-                b.do(f"store volatile {scalar_type(bits.dtype)} {scalar}, ptr {address}, align {buffer.dtype.itemsize}")
+                volatile = "volatile" if b.lanes >= _WIDE else ""
+                b.do(f"store {volatile} {scalar_type(bits.dtype)} {scalar}, ptr {address}, align {bits.dtype.itemsize}")
         buffer.version += 1
         return Table(buffer, self.shape, buffer.version)
 
@@ -162,7 +164,7 @@ def from_stored(b: Builder, name: str, dtype: np.dtype) -> Vector:
 def _scalars(b: Builder, x: Vector) -> Iterator[str]:
     """A vector's lanes, each fetched when it is wanted. One store and many loads beat as many extractions."""
     kind = scalar_type(x.dtype)
-    if b.lanes < 8:
+    if b.lanes < _WIDE:
         return (b.pure(f"extractelement {b.typed(x)}, i32 {lane}") for lane in range(b.lanes))
 
     def spilt() -> str:
