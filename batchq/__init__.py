@@ -18,14 +18,27 @@ from batchq.sweeps.sweep import sweep
 from batchq.sweeps.truth import PolicyValue, QError, Regret
 
 if TYPE_CHECKING:
+    from batchq import plot, stats
     from batchq.analysis.evaluate import evaluate
+    from batchq.analysis.export import to_csv
+    from batchq.analysis.replay import replay
+    from batchq.analysis.report import report
     from batchq.exact.solve import best_reward_rate, solve
 
-# These need SciPy or xarray, which load when first used.
-_LAZY = {"best_reward_rate": "exact.solve", "evaluate": "analysis.evaluate", "solve": "exact.solve"}
+# These need SciPy, xarray or matplotlib, which load when first used.
+_LAZY = {
+    "best_reward_rate": "exact.solve",
+    "evaluate": "analysis.evaluate",
+    "solve": "exact.solve",
+    "replay": "analysis.replay",
+    "report": "analysis.report",
+    "to_csv": "analysis.export",
+}
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("plot", "stats"):
+        return importlib.import_module(f"batchq.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'batchq' has no attribute {name!r}")
     return getattr(importlib.import_module(f"batchq.{_LAZY[name]}"), name)
@@ -59,9 +72,14 @@ __all__ = [
     "evaluate",
     "learners",
     "load",
+    "plot",
+    "replay",
+    "report",
     "rollout",
     "schedules",
     "solve",
+    "stats",
     "sweep",
+    "to_csv",
     "worlds",
 ]

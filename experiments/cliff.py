@@ -1,5 +1,7 @@
 """Sutton and Barto's Figure 6.3, lower curves: mean return over the first 100 episodes on the cliff."""
 
+import figures
+
 import batchq as bq
 from batchq.learners import ExpectedSarsa, QLearning, Sarsa
 
@@ -25,3 +27,10 @@ if __name__ == "__main__":
         for alpha, published in zip(ALPHAS, row, strict=True):
             runs = returns.sel(learner=learner, alpha=alpha)
             print(f"{learner:14} {alpha:5} {runs.mean():8.1f} +- {runs.std() / runs.size**0.5:4.2f} {published:10}")
+    ax = figures.panels()
+    for learner, row in PUBLISHED.items():
+        (line,) = ax.plot(ALPHAS, returns.sel(learner=learner).mean("seed"), label=learner)
+        ax.plot(ALPHAS, row, "x", color=line.get_color())
+    ax.set(xlabel="alpha", ylabel="return per episode")
+    ax.legend(title="crosses: published")
+    figures.save("cliff")

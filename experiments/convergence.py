@@ -1,5 +1,6 @@
 """Q-learning converges to Q* from any table, under any behaviour. Here each of its conditions is broken in turn."""
 
+import figures
 import numpy as np
 
 import batchq as bq
@@ -11,9 +12,9 @@ AT_RANDOM, NEVER_STAY = FixedPolicy(), FixedPolicy(np.tile([0.5, 0, 0.5], (10, 1
 
 
 def error(learners, seeds, steps):
-    """The largest error in Q, by run, after a thousandth, a hundredth, a tenth and all of the steps."""
+    """Records the largest error in Q after a thousandth, a hundredth, a tenth and all of the steps."""
     ends = [steps // 1000, steps // 100, steps // 10, steps]
-    return bq.sweep(bq.worlds.Track(), learners, seeds=seeds, steps=steps, windows=ends, record=["q_error"]).q_error
+    return bq.sweep(bq.worlds.Track(), learners, seeds=seeds, steps=steps, windows=ends, record=["q_error"])
 
 
 def conditions(seeds=64, steps=10_000_000):
@@ -34,7 +35,11 @@ def slowness(seeds=64, steps=10_000_000):
 
 
 if __name__ == "__main__":
+    broken, slow, (left, right) = conditions(), slowness(), figures.panels(2)
     print("Mean of max |Q - Q*| at gamma = 0.5, by step:\n")
-    print(conditions().mean("seed").to_pandas().round(4))
+    print(broken.q_error.mean("seed").to_pandas().round(4))
     print("\nThe same as gamma nears 1:\n")
-    print(slowness().mean("seed").to_series().unstack().round(4))
+    print(slow.q_error.mean("seed").to_series().unstack().round(4))
+    bq.plot.curves(broken, "q_error", ax=left).set_title("each condition, broken in turn")
+    bq.plot.curves(slow.sel(alpha_power=1), "q_error", ax=right).set_title("1/n as gamma nears 1")
+    figures.save("convergence")

@@ -1,5 +1,6 @@
 """What hiding the marks costs, and what one bit of memory wins back: exact reward rates of learned policies."""
 
+import figures
 import neal_spread
 
 import batchq as bq
@@ -12,7 +13,14 @@ def rates(name, seeds=128):
 
 
 if __name__ == "__main__":
-    print(f"With the marks visible, the best rate is {bq.best_reward_rate(bq.worlds.MarkedTrack()):.6f}\n")
+    visible, ax = bq.best_reward_rate(bq.worlds.MarkedTrack()), figures.panels()
+    print(f"With the marks visible, the best rate is {visible:.6f}\n")
     print(f"{'world':12} {'min':>7} {'25%':>7} {'median':>7} {'75%':>7} {'max':>7}")
     for name in ("MarkedTrack", "MemoryTrack"):
-        print(f"{name:12}", *(f"{x:7.4f}" for x in rates(name).quantile([0, 0.25, 0.5, 0.75, 1])))
+        learned = rates(name)
+        print(f"{name:12}", *(f"{x:7.4f}" for x in learned.quantile([0, 0.25, 0.5, 0.75, 1])))
+        ax.hist(learned, bins=55, range=(0.28, 0.83), alpha=0.7, label=name)
+    ax.axvline(visible, color="k", linestyle="--", label="the best with marks visible")
+    ax.set(xlabel="exact reward per step of the learned policy", ylabel="seeds")
+    ax.legend()
+    figures.save("hidden_marks")

@@ -1,5 +1,7 @@
 """How much does one run tell you? Neal's three experiments, with many seeds in place of his one."""
 
+import figures
+
 import batchq as bq
 
 # world, alpha, steps, and the mean reward of the run in his lecture
@@ -18,7 +20,11 @@ def run(name, seeds=256, ties=("last", "random")):
 
 if __name__ == "__main__":
     print(f"{'world':12} {'ties':7} {'mean':>7} {'sd':>7} {'his run':>8}  share of seeds below it")
-    for name, (*_, his) in LECTURE.items():
-        for rewards in run(name).mean_reward:
-            figures = f"{rewards.mean():7.4f} {rewards.std(ddof=1):7.4f} {his:8.4f}  {(rewards < his).mean():.0%}"
-            print(f"{name:12} {rewards.ties.item():7} {figures}")
+    for (name, (*_, his)), ax in zip(LECTURE.items(), figures.panels(3), strict=True):
+        result = run(name)
+        for rewards in result.mean_reward:
+            spread = f"{rewards.mean():7.4f} {rewards.std(ddof=1):7.4f} {his:8.4f}  {(rewards < his).mean():.0%}"
+            print(f"{name:12} {rewards.ties.item():7} {spread}")
+        bq.plot.distribution(result, ax=ax).axvline(his, color="k", linestyle=":")
+        ax.set_title(f"{name} (dotted: his run)")
+    figures.save("neal_spread")

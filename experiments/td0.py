@@ -1,5 +1,6 @@
 """TD(0) estimates a policy's V from samples, and reaches the solution of its Bellman equation."""
 
+import figures
 import numpy as np
 
 import batchq as bq
@@ -20,3 +21,5 @@ if __name__ == "__main__":
     for state, v in enumerate(result.v.T):
         print(f"{state:5} {exact[state]:8.4f} {v.mean():8.4f} {v.std():7.4f}")
     print("\nMean of the largest error, by step:", result.q_error.mean("seed").to_series().round(4).to_dict())
+    bq.plot.curves(result, "q_error", band="runs")
+    figures.save("td0")

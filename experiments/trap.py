@@ -1,5 +1,6 @@
 """Mausam's warning: a model-based agent that never explores can keep a bad path for ever."""
 
+import figures
 import numpy as np
 
 import batchq as bq
@@ -22,3 +23,9 @@ if __name__ == "__main__":
     worth = run().worth
     print("Share of seeds that escape from -7 to 97 within 200 episodes, by what an untried action is worth:\n")
     print((abs(worth - 97) < 1e-9).mean("seed").to_pandas().T)
+    ax = figures.panels()
+    for shares in (abs(worth - 97) < 1e-9).mean("seed"):
+        ax.plot(EPSILONS, shares, "o-", label=f"an untried action is worth {shares.untried:g}")
+    ax.set(xlabel="epsilon", ylabel="share of seeds that reach 97")
+    ax.legend()
+    figures.save("trap")

@@ -1,6 +1,7 @@
 import os
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # test processes share a GPU
+os.environ["MPLBACKEND"] = "agg"
 
 import jax
 import pytest

@@ -1,4 +1,5 @@
 import inspect
+import re
 import sys
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def test_flags_give_what_the_library_gives(batchq):
     expected = bq.sweep(bq.worlds.Track(slip=[0, 0.5]), learner, **options)
     assert code == 0 and bq.load("track.nc").identical(expected)
     runs = expected.mean_reward.sel(slip=0.5, alpha=0.015).values
-    assert f"0.5 0.015 {runs.mean():.4f} {runs.std(ddof=1):.4f}" in " ".join(printed.split())
+    assert re.search(rf"0\.5 +0\.015 +{runs.mean():.4f} .* to \S+ +{runs.std(ddof=1):.4f}", printed)
 
 
 def test_the_readme_s_experiment_with_fewer_steps(batchq):
@@ -63,7 +64,7 @@ def test_a_file_with_a_user_s_world_several_learners_and_a_zipped_axis(batchq):
         name = "q-learning"
     """)
     code, printed = batchq("sweep study/study.toml --seeds 2 --out a.nc")
-    assert code == 0 and "[bold]:smile:" in printed and "6 runs used up their steps" in printed
+    assert code == 0 and "[bold]:smile:" in printed and "6 of 6 runs used up their steps" in printed
     assert bq.load("a.nc").gamma.values.tolist() == [0.3, 0.4, 0.95]
 
 

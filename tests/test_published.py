@@ -3,9 +3,11 @@
 import cliff
 import convergence
 import hidden_marks
+import memory_study
 import neal_spread
 import numpy as np
 import pytest
+import seed_variance
 import td0
 import trap
 from examples import within
@@ -47,7 +49,7 @@ def test_the_trap_holds_an_agent_that_neither_explores_nor_hopes():
 
 
 def test_convergence_and_each_of_its_conditions():
-    error = convergence.conditions(seeds=16, steps=400_000)
+    error = convergence.conditions(seeds=16, steps=400_000).q_error
     fall = np.log10(error.isel(step=-2) / error.isel(step=-1))  # over the last tenfold of steps
     mean, se = fall.mean("seed"), fall.std("seed") / 16**0.5
     for power in (0.6, 0.8, 1):
@@ -58,7 +60,7 @@ def test_convergence_and_each_of_its_conditions():
 
 
 def test_one_over_n_is_slow_as_gamma_nears_one():
-    error = convergence.slowness(seeds=16, steps=400_000).sel(alpha_power=1, gamma=[0.8, 0.9, 0.99])
+    error = convergence.slowness(seeds=16, steps=400_000).q_error.sel(alpha_power=1, gamma=[0.8, 0.9, 0.99])
     fall = np.log10(error.isel(step=-2) / error.isel(step=-1))
     assert within(fall.mean("seed"), 1 - error.gamma.values, fall.std("seed") / 16**0.5, slack=0.01)
 
@@ -76,3 +78,10 @@ def test_a_bit_of_memory_wins_back_part_of_what_hiding_the_marks_costs(monkeypat
     hidden, remembered = (hidden_marks.rates(name, seeds=24) for name in ("MarkedTrack", "MemoryTrack"))
     assert remembered.mean() - hidden.mean() > 4 * ((remembered.var() + hidden.var()) / 24) ** 0.5
     assert remembered.max() < bq.best_reward_rate(bq.worlds.MarkedTrack(size=6))
+
+
+def test_the_two_studies_in_small():
+    memory = memory_study.run(seeds=4, steps=20_000)
+    assert bq.stats.best(memory).params["epsilon"] < 0.2  # exploring walks into the penalty
+    short, long = (bq.stats.variance(seed_variance.run(steps, 100)).sel(source="seed") for steps in (5000, 200_000))
+    assert short > 0.5 > long

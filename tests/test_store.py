@@ -45,7 +45,7 @@ def test_an_unwritable_out_is_refused_before_the_run(tmp_path, name):
 
 def test_a_file_that_appears_during_the_run_is_kept_and_so_is_the_result(tmp_path):
     out = tmp_path / "race.nc"
-    with pytest.raises(bq.BatchqError, match="appeared during the sweep") as raised:
+    with pytest.raises(bq.BatchqError, match="appeared in the meantime") as raised:
         sweep(out, record={"rival": bq.Snapshot(lambda q: out.write_text("rival"))})
     assert out.read_text() == "rival"
     assert bq.load(next(tmp_path.glob("*.draft"))).identical(raised.value.result)

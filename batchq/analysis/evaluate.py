@@ -1,13 +1,14 @@
 """`evaluate`: what a policy is worth, exactly. Or every policy that a sweep has learned."""
 
 import functools
-import json
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from batchq.analysis import stored
+from batchq.analysis.cells import flat
 from batchq.core.errors import BatchqError
 from batchq.core.fields import Axis, probability
 from batchq.core.program import check_role
@@ -15,7 +16,6 @@ from batchq.core.world import World
 from batchq.exact import policies, search
 from batchq.exact.solve import Solution, checked_horizon
 from batchq.learners.exploration import FixedPolicy
-from batchq.sweeps.axes import as_coordinate
 from batchq.sweeps.result import check_memory
 
 
@@ -107,16 +107,16 @@ class _Runs:
         self.gamma, self.epsilon = self._numbers("gamma", gamma), self._numbers("epsilon", epsilon)
         self.horizon = horizon
 
-        experiment = json.loads(result.attrs.get("experiment", "{}"))
-        for name in _swept(experiment.get("world", {})):
-            if self._coordinate(name).ndim and name not in map("_".join, world.axes()):
+        experiment = stored.experiment(result)
+        for name in stored.world_settings(result):
+            if name.removeprefix("world_") not in map("_".join, world.axes()):
                 raise BatchqError(
                     f"the result holds several values of the world's {name}: to value each run in its own "
                     "world, give the world the same list, or select one value and give the world that value"
                 )
         own = [self._own(path, axis) for path, axis in world.axes().items()]
         groups: dict[tuple, list[int]] = {}
-        learners = (self._flat(self._coordinate(name)) for name in ("learner", "ties"))
+        learners = (self._labels("learner", name) for name in ("learner", "ties"))
         for run, key in enumerate(zip(*learners, *own, strict=True)):
             groups.setdefault(key, []).append(run)
         self.groups, limit = [], experiment.get("max_episode_steps")
@@ -129,29 +129,23 @@ class _Runs:
                 raise BatchqError(f"the result's tables, {q.shape[-2:]}, are too large for this {model.name}")
             self.groups.append((model, _tie_fields(experiment, label, ties), np.array(members)))
 
-    def _coordinate(self, field: str) -> xr.DataArray:
-        for name in (f"world_{field}", field):
-            if name in self.runs.coords:
-                return self.runs[name]
-        return xr.DataArray(None)
+    def _labels(self, owner: str, field: str) -> list[Any]:
+        """Each run's label for a field, or None where the field was not swept."""
+        values = stored.coordinate(self.runs, owner, field)
+        return [None] * self.runs.size if values is None else flat(values, self.runs).tolist()
 
     def _own(self, path: tuple[str, ...], axis: Axis) -> list[Any]:
         """Each run's value of one of the world's swept fields."""
-        name, values = "_".join(path), dict(zip(as_coordinate(axis.values).tolist(), axis.values, strict=True))
-        labels = self._flat(self._coordinate(name)).tolist()
-        if not set(labels) <= values.keys():
-            raise BatchqError(f"the world's {name} is a list, but not the one that the result was swept over")
+        labels = self._labels("world", "_".join(path))
+        values = {label: stored.value_of(label, axis, f"the world's {'.'.join(path)}") for label in set(labels)}
         return [values[label] for label in labels]
-
-    def _flat(self, values: xr.DataArray) -> np.ndarray:
-        return values.variable.set_dims(self.runs.sizes).transpose(*self.runs.dims).values.ravel()
 
     def _numbers(self, name: str, value: Any) -> np.ndarray:
         if not isinstance(value, xr.DataArray):
             return np.full(self.runs.size, probability(name, value))
         if not set(value.dims) <= set(self.runs.dims):
             raise BatchqError(f"{name} has dimensions {value.dims}, and the result's runs have {self.runs.dims}")
-        numbers = self._flat(xr.align(value, self.runs, join="right")[0]).astype(float)
+        numbers = flat(xr.align(value, self.runs, join="right")[0], self.runs).astype(float)
         for number in np.unique(numbers):
             probability(name, number)
         return numbers
@@ -173,16 +167,6 @@ class _Runs:
 
 def _tie_fields(experiment: dict[str, Any], label: str | None, swept_ties: str | None) -> dict[str, Any]:
     """The fields of a described learner that say how it chooses among equally good actions."""
-    learner = experiment.get("learner", {})
-    fields = (learner["dict"].get(label, {}) if "dict" in learner else learner).get("fields", {})
+    fields = stored.learner_of(experiment.get("learner", {}), label).get("fields", {})
     ties = fields["ties"] if isinstance(fields.get("ties"), str) else swept_ties
     return {"ties": ties, "initial_policy": (fields.get("initial_policy") or {}).get("array")}
-
-
-def _swept(described: dict[str, Any], prefix: str = "") -> list[str]:
-    """The names of a described component's swept fields."""
-    names: list[str] = []
-    for name, value in described.get("fields", {}).items():
-        if isinstance(value, dict):
-            names += [prefix + name] if "axis" in value else _swept(value, f"{prefix}{name}_")
-    return names

@@ -6,7 +6,7 @@ import traceback
 import jax
 import typer
 
-from batchq.cli import catalogue, solve, sweep
+from batchq.cli import catalogue, results, solve, sweep
 from batchq.core.errors import BatchqError
 
 app = typer.Typer(
@@ -20,6 +20,8 @@ app = typer.Typer(
 )
 app.command("sweep", no_args_is_help=True)(sweep.command)
 app.command("solve", no_args_is_help=True)(solve.command)
+for command in (results.report, results.replay, results.export):
+    app.command(no_args_is_help=True)(command)
 app.command("list")(catalogue.command)
 
 

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 from batchq import learners, schedules, worlds
-from batchq.core.component import Component
+from batchq.core.component import Component, command_name
 from batchq.core.errors import BatchqError, unknown
 from batchq.core.learner import Learner
 from batchq.core.world import World
@@ -24,11 +24,7 @@ USER_FILES: set[str] = set()
 def built_in(roles: Any) -> dict[str, type[Component]]:
     """The classes that can fill a role, by their names on the command line: `expected-sarsa`."""
     classes = [getattr(module, name) for module in (worlds, learners, schedules) for name in module.__all__]
-    return {
-        re.sub(r"(?<=[a-zA-Z])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "-", cls.__name__).lower(): cls
-        for cls in classes
-        if _fills(cls, roles) and not inspect.isabstract(cls)
-    }
+    return {command_name(cls): cls for cls in classes if _fills(cls, roles) and not inspect.isabstract(cls)}
 
 
 def _fills(value: Any, roles: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 import sys
 import typing
 from typing import Any, ClassVar, Self, dataclass_transform
@@ -149,3 +150,8 @@ def _annotations(cls: type) -> dict[str, Any]:
         return inspect.get_annotations(cls, globals=frame.f_globals, locals=dict(frame.f_locals), eval_str=True)
     except NameError as error:
         raise BatchqError(f"{cls.__name__} has an annotation that cannot be read: {error}") from None
+
+
+def command_name(cls: type) -> str:
+    """What the command line calls a class: `expected-sarsa`."""
+    return re.sub(r"(?<=[a-zA-Z])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "-", cls.__name__).lower()

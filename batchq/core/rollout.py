@@ -35,7 +35,13 @@ class Rollout(NamedTuple):
 
 
 def rollout(
-    world: World, learner: Learner, seed: ArrayLike, steps: int, *, max_episode_steps: int | None = None
+    world: World,
+    learner: Learner,
+    seed: ArrayLike,
+    steps: int,
+    *,
+    max_episode_steps: int | None = None,
+    dtype: Any = float,
 ) -> Rollout:
     """Run one learner, in the caller's JAX precision. The seed and any float field may be traced.
 
@@ -54,7 +60,7 @@ def rollout(
         raise BatchqError(f"rollout makes one run, but {'.'.join(path)} is a list: use bq.sweep, or jax.vmap")
     steps = whole_number("steps", steps, 1, 2**31 - 1)
     program = Program(
-        world, learner, Rules(jnp.result_type(float), max_episode_steps=step_limit(world, max_episode_steps))
+        world, learner, Rules(jnp.result_type(dtype), max_episode_steps=step_limit(world, max_episode_steps))
     )
     if isinstance(seed, jax.core.Tracer):
         seeds: Any = as_scalar(seed, "i", "seed")[None]

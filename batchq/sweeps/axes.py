@@ -11,8 +11,14 @@ import numpy as np
 from batchq.core.component import Component
 from batchq.core.errors import BatchqError
 
-Coordinates = dict[str, tuple[str, np.ndarray]]
-"""For each coordinate of a result, its dimension and its values."""
+Coordinates = dict[str, tuple]
+"""For each coordinate of a result, its dimension, its values, and perhaps its attributes."""
+POSITION = "position"
+
+
+def by_position(dim: str, size: int) -> tuple:
+    """The index of a dimension whose cells are told apart by its other coordinates."""
+    return dim, np.arange(size), {"long_name": POSITION}
 
 
 @dataclass(frozen=True)
@@ -66,7 +72,7 @@ class Space:
         coordinates = {}
         for dim, size in self.sizes.items():
             fields = self.along(dim)
-            coordinates[dim] = dim, as_coordinate(fields[0].values) if len(fields) == 1 else np.arange(size)
+            coordinates[dim] = (dim, as_coordinate(fields[0].values)) if len(fields) == 1 else by_position(dim, size)
             coordinates |= {field.name: (dim, as_coordinate(field.values)) for field in fields}
         return coordinates
 

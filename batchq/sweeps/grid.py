@@ -15,7 +15,7 @@ from batchq.core.errors import BatchqError
 from batchq.core.learner import Learner
 from batchq.core.program import check_role
 from batchq.core.world import World
-from batchq.sweeps.axes import Coordinates, Space, as_coordinate
+from batchq.sweeps.axes import Coordinates, Space, as_coordinate, by_position
 
 MAX_VARIANTS = 1000
 
@@ -70,7 +70,7 @@ class Grid:
             return coordinates | ({"learner": ("learner", labels)} if "learner" in self.sizes else {})
         of_world = {field.name for field in self._spaces[0].fields if field.path[0] == "world"}
         coordinates = {name: c for name, c in coordinates.items() if name in (*of_world, *self._world_dims)}
-        coordinates["config"] = "config", np.arange(self.sizes["config"])
+        coordinates["config"] = by_position("config", self.sizes["config"])
         coordinates["learner"] = "config", np.repeat(labels, self._learner_cells)
         return coordinates | {name: ("config", values) for name, values in self._configurations()}
 
@@ -94,7 +94,7 @@ class Grid:
     def label(self, cell: int) -> str:
         """A cell in words, as `alpha=0.1, epsilon=0.05`."""
         place = dict(zip(self.sizes, np.unravel_index(cell, tuple(self.sizes.values())), strict=True))
-        return ", ".join(f"{name}={values[place[dim]]}" for name, (dim, values) in self.coordinates().items())
+        return ", ".join(f"{name}={values[place[dim]]}" for name, (dim, values, *_) in self.coordinates().items())
 
     def variants(self) -> list[Variant]:
         offsets = itertools.accumulate(self._learner_cells, initial=0)

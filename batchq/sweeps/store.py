@@ -43,16 +43,21 @@ class Destination:
             raise BatchqError(f"out: cannot write {out}: {error.strerror}") from None
 
     def save(self, result: "xr.Dataset") -> None:
-        content = result.to_netcdf(engine="h5netcdf")  # in memory: HDF5 crashes the process after a failed write
+        try:
+            self.write(result.to_netcdf(engine="h5netcdf"))  # by way of memory: HDF5 crashes after a failed write
+        except BatchqError as error:
+            raise NotSaved(str(error), result) from None
+
+    def write(self, content: bytes | memoryview) -> None:
         try:
             self._draft.write_bytes(content)
         except BaseException as error:
             self._draft.unlink(missing_ok=True)
             if isinstance(error, OSError):
-                raise NotSaved(f"out: cannot write {self.path}: {error.strerror}", result) from None
+                raise BatchqError(f"out: cannot write {self.path}: {error.strerror}") from None
             raise
         if self.path.exists() and not self.overwrite:
-            raise NotSaved(f"out: {self.path} appeared during the sweep, so this result is in {self._draft}", result)
+            raise BatchqError(f"out: {self.path} appeared in the meantime, so this result is in {self._draft}")
         self._draft.replace(self.path)
 
 

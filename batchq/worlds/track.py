@@ -114,6 +114,8 @@ class MemoryTrack(MarkedTrack):
     Ending:  none.
     """
 
+    has_memory = True
+
     @property
     def n_states(self) -> int:
         return 2 * self.size

@@ -1,0 +1,67 @@
+"""Finding one's way around a result's grid."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from batchq.core.errors import BatchqError, unknown
+from batchq.sweeps.axes import POSITION
+
+Data = TypeVar("Data", xr.Dataset, xr.DataArray)
+
+
+def settings(cells: xr.DataArray) -> list[str]:
+    """The coordinates that say what a cell is, in the order of the dimensions. A bare position is not one."""
+    names: list[Any] = []
+    for dim in cells.dims:
+        along = [name for name in cells.coords if cells[name].dims == (dim,) and name != dim]
+        if cells[dim].attrs.get("long_name") == POSITION:
+            names += along
+        else:
+            names += [dim, *(name for name in along if not np.array_equal(cells[name], cells[dim]))]
+    return [str(name) for name in names if name != "seed"]
+
+
+def flat(values: xr.DataArray, like: xr.DataArray) -> np.ndarray:
+    """`values` for each entry of `like`, in one row."""
+    return values.variable.set_dims(like.sizes).transpose(*like.dims).values.ravel()
+
+
+def place(cells: xr.DataArray, index: int | np.integer) -> dict[str, Any]:
+    """The settings of the cell at a flat index, which `select` takes. Where a learner lacks one, it is left out."""
+    cell = cells.isel(dict(zip(cells.dims, np.unravel_index(index, cells.shape), strict=True)))
+    found = {name: cell[name].item() for name in settings(cells)}
+    return {name: value for name, value in found.items() if value == value and value != "None"}
+
+
+def text(value: Any) -> str:
+    if isinstance(value, float | np.floating):
+        return "-" if np.isnan(value) else f"{value:.6g}"
+    return str(value)
+
+
+def words(params: Mapping[str, Any]) -> str:
+    """`{"learner": "Sarsa", "alpha": 0.1}` as "Sarsa, alpha=0.1"."""
+    return ", ".join(text(value) if name == "learner" else f"{name}={text(value)}" for name, value in params.items())
+
+
+def select(data: Data, params: Mapping[str, Any]) -> Data:
+    """Like `sel`, but by any coordinate, and to the six digits that batchq prints."""
+    for name in params.keys() - data.coords.keys():
+        raise unknown(
+            "coordinate", name, [str(c) for c in data.coords if c not in ("state", "action", "step", "episode")]
+        )
+    for name, value in params.items():
+        have = data[name].values
+        match = np.asarray(have == value) if have.dtype.kind != "O" else have.astype(str) == str(value)
+        if not match.any() and have.dtype.kind == "f" and isinstance(value, float | int):
+            match = np.isclose(have, value, rtol=5e-6, atol=0)
+        if not match.any():
+            shown = ", ".join(map(text, list(dict.fromkeys(have.ravel().tolist()))[:12]))
+            raise BatchqError(f"the result has no {name}={value!r} there. It has {shown}{', ...' * (have.size > 12)}")
+        if have.ndim:
+            (dim,), where = data[name].dims, np.flatnonzero(match)
+            data = data.isel({dim: where[0] if where.size == 1 else where})
+    return data

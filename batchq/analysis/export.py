@@ -1,0 +1,26 @@
+"""A result as a tidy table, for R or a spreadsheet."""
+
+import os
+from typing import Any
+
+import xarray as xr
+
+from batchq.sweeps.store import Destination
+
+
+def to_csv(result: xr.Dataset, out: str | os.PathLike, *, curves: bool = False, overwrite: bool = False) -> None:
+    """Write one row for each run or, with `curves`, for each window of each run. Tables are left out."""
+    destination, dims = Destination(out, overwrite), list(result.mean_reward.dims)
+    dims += [dim for dim in ("step", "episode") if curves and dim in result.dims]
+    data = result[[name for name, variable in result.items() if set(variable.dims) == set(dims)]]
+    frame = (data.to_dataframe(dims).reset_index() if dims else data.expand_dims("row").to_dataframe()).copy()
+    frame = frame[[*(name for name in frame if name not in data.data_vars), *data.data_vars]]
+    for name in frame:
+        if frame[name].dtype.kind not in "biuf":
+            frame[name] = frame[name].map(_as_text)
+    destination.write(frame.rename(columns=_as_text).to_csv(index=False).encode("utf-8"))
+
+
+def _as_text(label: Any) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return "'" * str(label).lstrip().startswith(("=", "+", "-", "@")) + str(label)

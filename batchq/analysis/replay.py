@@ -1,0 +1,80 @@
+"""`replay`: one run of a result again, with every step recorded."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+
+from batchq.analysis import stored
+from batchq.analysis.cells import select, settings, words
+from batchq.core.errors import BatchqError
+from batchq.core.rollout import rollout
+from batchq.sweeps.job import DEFAULT_STEP_LIMIT
+from batchq.sweeps.result import check_memory
+
+_FIELDS = ("state", "action", "reward", "next_state", "terminated", "truncated")
+
+
+def replay(result: xr.Dataset, *, world: Any = None, learner: Any = None, **where: Any) -> xr.Dataset:
+    """Rerun the run that `where` picks out, and check that it ends as it did in the sweep.
+
+    >>> import batchq as bq
+    >>> result = bq.sweep(bq.worlds.Track(), bq.learners.Sarsa(alpha=[0.05, 0.5]), seeds=20, steps=100)
+    >>> bq.replay(result, seed=17, alpha=0.05).action.sizes["time"]
+    100
+
+    Args:
+        world: your own world, or its class, if this program has not defined it already.
+        learner: a label in the result, or else your own learner or its class.
+        where: a `seed`, and a value for each of the grid's coordinates.
+    """
+    if isinstance(learner, str):
+        where["learner"], learner = learner, None
+    if not (asked := stored.experiment(result)):
+        raise BatchqError("this Dataset has lost its attributes, which say what was run")
+    run = select(result, where)
+    run = run.squeeze([dim for dim in run.mean_reward.dims if run.sizes[dim] == 1])
+    if run.mean_reward.dims:
+        names = [name for name in (*settings(run.mean_reward), "seed") if np.unique(run[name].astype(str)).size > 1]
+        raise BatchqError(f"say which run to replay: give a value for {' and '.join(names)}")
+
+    label = run["learner"].item() if "learner" in run.coords else None
+    world = _component("world", world, asked["world"], run)
+    learner = _component("learner", learner, stored.learner_of(asked["learner"], label), run)
+    limit = asked["max_episode_steps"] or world.max_episode_steps or (asked["episodes"] and DEFAULT_STEP_LIMIT)
+    steps, seed = int(run.steps_run), int(run.seed)
+    check_memory(1, steps * (80 + world.n_actions))
+    with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+        again = jax.device_get(rollout(world, learner, seed, steps, max_episode_steps=limit, dtype=asked["dtype"]))
+
+    name = "q" if again.q.ndim == 2 else "v"
+    kept = run[name].values[tuple(map(slice, again.q.shape))] if name in run else again.q
+    if not (np.array_equal(kept, again.q, equal_nan=True) and np.isclose(again.mean_reward, run.mean_reward, 1e-12, 0)):
+        raise BatchqError(
+            f"the replay does not end as the stored run did, so {type(world).__name__} or {type(learner).__name__} "
+            f"has changed since the sweep, which ran on {result.attrs.get('device')}. Pass the original as world= "
+            "or learner="
+        )
+
+    variables: dict[str, Any] = {field: ("time", getattr(again.transitions, field)) for field in _FIELDS}
+    variables[name] = (("table_state", "table_action")[: again.q.ndim], again.q)
+    place = {str(key): c.item() for key, c in run.coords.items() if not c.ndim and c.item() == c.item()}
+    labels = {"table_state": list(world.state_labels), "table_action": list(world.action_labels)}
+    attributes = {
+        "title": f"{type(world).__name__}: {words(place)}",
+        "has_memory": int(getattr(world, "has_memory", False)),
+    }
+    return xr.Dataset(variables, {"time": np.arange(steps), **labels}, attributes)
+
+
+def _component(owner: str, given: Any, described: dict[str, Any], run: xr.Dataset) -> Any:
+    if given is None or isinstance(given, type):
+        try:
+            given = stored.rebuilt(described, cls=given)
+        except BatchqError as error:
+            hint = f"Pass it as {owner}= (--{owner} file.py:Class on the command line)"
+            raise BatchqError(f"cannot rebuild the {owner}: {error}. {hint}") from None
+    elif not hasattr(given, "axes"):
+        raise BatchqError(f"{owner} must be a {owner} or its class, got {given!r}")
+    return stored.in_cell(given, owner, run)

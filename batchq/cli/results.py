@@ -1,0 +1,92 @@
+"""`batchq report`, `replay` and `export`: commands that read a stored result."""
+
+import io
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import batchq as bq
+from batchq.cli.catalogue import find
+from batchq.cli.values import assignments, parse
+from batchq.sweeps.store import Destination
+
+Result = Annotated[Path, Argument(metavar="RESULT", help="A file that `batchq sweep --out` wrote.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Let --out replace a file.")]
+
+
+def _out(ending: str) -> Any:
+    return Option(metavar="FILE", help=f"Default: the result's name, with {ending}.", show_default=False)
+
+
+def _beside(result: Path, out: str | None, ending: str) -> str:
+    out = out or str(result.with_suffix(ending))
+    if Path(out).exists() and result.exists() and Path(out).samefile(result):
+        raise bq.BatchqError(f"--out {out} is the result itself")
+    return out
+
+
+def report(result: Result, out: Annotated[str | None, _out(".html")] = None, overwrite: Overwrite = False) -> None:
+    """Write one self-contained HTML page: the conclusion, plots, and the table of cells."""
+    bq.report(bq.load(result), out := _beside(result, out, ".html"), overwrite=overwrite)
+    print(f"Saved {out}")
+
+
+def export(
+    result: Result,
+    out: Annotated[str | None, _out(".csv")] = None,
+    curves: Annotated[bool, Option("--curves", help="A row for each window of each run.")] = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a tidy CSV file, with a row for each run."""
+    bq.to_csv(bq.load(result), out := _beside(result, out, ".csv"), curves=curves, overwrite=overwrite)
+    print(f"Saved {out}")
+
+
+def replay(
+    result: Result,
+    seed: Annotated[
+        str, Option(metavar="SEED", help="A seed, or `worst` among the runs that the other flags leave.")
+    ] = "worst",
+    alpha: Annotated[str | None, Option(metavar="VALUE", help="Picks a cell.")] = None,
+    epsilon: Annotated[str | None, Option(metavar="VALUE", help="Picks a cell.")] = None,
+    gamma: Annotated[str | None, Option(metavar="VALUE", help="Picks a cell.")] = None,
+    at: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Picks by any coordinate. Repeatable.")] = None,
+    learner: Annotated[str | None, Option(metavar="LABEL", help="A label, or file.py:Class for your own.")] = None,
+    world: Annotated[str | None, Option(metavar="FILE.PY:CLASS", help="Your own world. Its file is run.")] = None,
+    out: Annotated[str | None, Option(metavar="FILE", help="A picture (.png, .pdf, .svg), or the steps (.nc).")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Rerun one run with every step recorded, check that it ends in the stored table, and draw it."""
+    from matplotlib.figure import Figure
+
+    from batchq.analysis.cells import select
+    from batchq.cli.catalogue import bare
+    from batchq.stats.scores import headline
+
+    stored, given = bq.load(result), {"alpha": alpha, "epsilon": epsilon, "gamma": gamma}
+    where = {name: parse(name, text) for name, text in (*given.items(), *assignments("--at", at)) if text is not None}
+    own: dict[str, Any] = {"world": find(world, (bq.World,), "world", Path())} if world else {}
+    if learner and ".py:" in learner:
+        own["learner"] = find(learner, (bq.Learner,), "learner", Path())
+    elif learner:
+        labels = stored.coords["learner"].values.ravel().tolist() if "learner" in stored.coords else []
+        where["learner"] = (
+            learner if learner in labels else next((x for x in labels if bare(x) == bare(learner)), learner)
+        )
+    chosen = select(stored, where)
+    rest = bq.stats.worst(chosen, headline(chosen)) if seed == "worst" else {"seed": parse("seed", seed)}
+
+    out = _beside(result, out or f"{result.with_suffix('')}-seed{rest['seed']}.png", "")
+    destination, kind, content = Destination(out, overwrite), Path(out).suffix[1:].lower(), io.BytesIO()
+    if kind not in ("png", "pdf", "svg", "nc"):
+        raise bq.BatchqError(f"--out must end in .png, .pdf, .svg or .nc, got {out}")
+    trace = bq.replay(select(chosen, rest), **own)
+    if kind == "nc":
+        destination.save(trace)
+    else:
+        figure = Figure(figsize=(11, 7), layout="constrained")
+        bq.plot.run(trace, ax=figure.subplots(3, 3, sharex="col", sharey="row"))
+        figure.savefig(content, format=kind, dpi=130)
+        destination.write(content.getvalue())
+    print(f"{trace.title}\nIts {trace.time.size:,} steps end as the stored run did.\nSaved {out}")

@@ -1,0 +1,134 @@
+"""How runs learn, and how they differ."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from batchq import stats
+from batchq.analysis import stored
+from batchq.analysis.cells import place, select, words
+from batchq.core.errors import BatchqError, unknown
+from batchq.core.world import World
+from batchq.plot.style import axes, is_geometric, legend, plain
+from batchq.stats.scores import Metric, caption, headline, sign
+
+_BANDS = {"mean": "bands: 95% bootstrap interval of the mean", "runs": "bands: 90% of runs (95% tolerance interval)"}
+_QUICK = 2000  # states: a larger world is not solved just to draw a line
+
+
+def curves(
+    result: xr.Dataset,
+    variable: str | None = None,
+    *,
+    band: str | None = "mean",
+    most: int = 6,
+    world: World | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The mean learning curve of each cell. Of more than `most` cells, it shows the best, the worst and some between.
+
+    `band` is "mean" for how sure the mean is, "runs" for how far runs spread, or None. The exact optimum and the
+    random policy are drawn for a small built-in world with nothing hidden, or for the `world` that you give.
+    """
+    variable = variable or ("reward" if headline(result) == "mean_reward" else "episode_return")
+    known = [str(name) for name, x in result.items() if x.dims[-1:] in (("step",), ("episode",))]
+    if variable not in known:
+        raise unknown("curve", variable, known)
+    if band not in (*_BANDS, None):
+        raise unknown("band", band, _BANDS)
+    ax, (chosen, which), unit = axes(ax), _some_cells(result, headline(result), most), result[variable].dims[-1]
+    x, handles, labels = result[unit].values, [], []
+    for params in chosen:
+        runs = select(result[variable], params)
+        runs = runs if "seed" in runs.dims else runs.expand_dims("seed")
+        usable = runs.where(np.isfinite(runs))
+        gaps = float(usable.isnull().mean())
+        # A window in which no episode ended has no return. Anything else that is not finite leaves a gap.
+        (line,) = ax.plot(x, usable.mean("seed", skipna=variable.startswith("episode_")), marker="o" * (x.size < 8))
+        if band == "runs" or (band and runs.sizes["seed"] > 1):
+            interval = (stats.bootstrap_interval if band == "mean" else stats.tolerance_interval)(usable)
+            ax.fill_between(x, *interval, color=line.get_color(), alpha=0.2, linewidth=0)
+        handles.append(line)
+        labels.append(plain(words(params) or "mean of the seeds", 70) + f" ({gaps:.0%} not finite)" * (gaps > 0))
+
+    low, high = ax.get_ylim()
+    for name, value in _baselines(result, variable, world).items():
+        near = name == "optimum" or low - (high - low) / 2 < value
+        style: Any = {"color": "0.25", "linestyle": "--" if name == "optimum" else ":", "linewidth": 1}
+        handles.append(ax.axhline(value, **style) if near else ax.plot([], [], linestyle="")[0])
+        labels.append(f"{name}: {value:,.5g}" + " (off the scale)" * (not near))
+    legend(ax, handles, labels, _BANDS[band] if band and result.seed.size > 1 else None)
+    ax.set(xlabel=unit, ylabel=plain(caption(variable)), xscale="log" if is_geometric(x) else "linear")
+    ax.set_title(which, fontsize="small", loc="left")
+    if variable == "q_error" and (result[variable].mean("seed") > 0).all():
+        ax.set_yscale("log")
+    return ax
+
+
+def _baselines(result: xr.Dataset, variable: str, world: Any) -> dict[str, float]:
+    """What the best policy and the random one get, exactly, where that is known."""
+    from batchq.analysis.evaluate import evaluate
+    from batchq.exact.solve import best_reward_rate, solve
+    from batchq.learners import FixedPolicy
+
+    if world is None:
+        world = stored.built_in_world(result)
+        if world is None or world.n_states > _QUICK or type(world).observe is not World.observe:
+            return {}
+    asked = stored.experiment(result)
+    limit = asked.get("max_episode_steps") or world.max_episode_steps
+    learners = asked.get("learner", {}).get("dict", {None: asked.get("learner", {})}).values()
+    gammas = (
+        [result.gamma.item()]
+        if "gamma" in result.coords and result.gamma.size == 1
+        else [x.get("fields", {}).get("gamma") for x in learners]
+    )
+    try:
+        if variable == "reward" and not limit:
+            return {"optimum": best_reward_rate(world), "random": evaluate(world, FixedPolicy()).reward_rate}
+        if variable == "episode_return" or (
+            variable == "policy_value" and isinstance(gammas[0], float) and gammas.count(gammas[0]) == len(gammas)
+        ):
+            gamma, horizon = (1, limit) if variable == "episode_return" else (gammas[0], None)
+            optimum, random = (
+                solve(world, gamma, horizon=horizon),
+                evaluate(world, FixedPolicy(), gamma, horizon=horizon),
+            )
+            return {"optimum": optimum.start_value, "random": random.start_value}
+    except BatchqError:  # it has no exact answer
+        pass
+    return {}
+
+
+def distribution(result: xr.Dataset, metric: Metric = "mean_reward", *, most: int = 10, ax: Axes | None = None) -> Axes:
+    """Each cell's runs as dots, with a box from quartile to quartile and a mark at the mean."""
+    ax, (chosen, which), values = axes(ax), _some_cells(result, metric, most), stats.scores(result, metric)
+    random, labels = np.random.default_rng(0), []
+    for row, params in enumerate(chosen):
+        runs = select(values, params).values.ravel()
+        finite = np.sort(runs[np.isfinite(runs)])
+        labels.append(
+            plain(words(params), 28) + f"\n({runs.size - finite.size:,} not finite)" * (finite.size < runs.size)
+        )
+        if finite.size:
+            dots = finite[np.unique(np.linspace(0, finite.size - 1, 1000).astype(int))]  # the extremes among them
+            ax.scatter(dots, row + random.uniform(-0.3, 0.3, dots.size), s=7, alpha=0.35, linewidths=0, color="C0")
+            low, high = np.quantile(finite, [0.25, 0.75])
+            ax.barh(row, high - low, 0.7, low, fill=False, edgecolor="0.25").patches[0].sticky_edges.x.clear()
+            ax.plot(finite.mean(), row, "|", color="C3", markersize=14, markeredgewidth=2)
+    ax.set_yticks(range(len(labels)), labels, fontsize="small")
+    ax.set(xlabel=plain(f"{caption(metric)} (box: quartiles, red: mean)"), ylim=(len(labels) - 0.4, -0.6))
+    ax.set_title(which, fontsize="small", loc="left")
+    return ax
+
+
+def _some_cells(result: xr.Dataset, metric: Metric, most: int) -> tuple[list[dict[str, Any]], str]:
+    """All cells in the grid's order or, if they are too many, some at evenly spaced ranks."""
+    means = stats.scores(result, metric).mean("seed", skipna=False)
+    if means.size <= most:
+        return [place(means, index) for index in range(means.size)], ""
+    ranked = np.argsort(-sign(metric) * means.values.ravel(), kind="stable")
+    chosen = ranked[np.linspace(0, means.size - 1, most).round().astype(int)]
+    return [place(means, index) for index in chosen], f"{most} of {means.size:,} cells, from the best to the worst"
