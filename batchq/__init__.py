@@ -12,10 +12,12 @@ from batchq.core.learner import FixedPoint, Learner, Observation, Transition
 from batchq.core.recorders import Snapshot, Sum
 from batchq.core.rollout import rollout
 from batchq.core.world import Step, World
-from batchq.learners import FixedPolicy
+from batchq.learners import UCB, Boltzmann, FixedPolicy
+from batchq.sweeps.check import check
 from batchq.sweeps.store import load
 from batchq.sweeps.sweep import sweep
 from batchq.sweeps.truth import PolicyValue, QError, Regret
+from batchq.worlds import WithMemory
 
 if TYPE_CHECKING:
     from batchq import plot, stats
@@ -49,8 +51,10 @@ def __dir__() -> list[str]:
 
 
 __all__ = [
+    "UCB",
     "Axis",
     "BatchqError",
+    "Boltzmann",
     "Chance",
     "Component",
     "Fault",
@@ -67,8 +71,10 @@ __all__ = [
     "Step",
     "Sum",
     "Transition",
+    "WithMemory",
     "World",
     "best_reward_rate",
+    "check",
     "evaluate",
     "learners",
     "load",

@@ -62,9 +62,10 @@ def agreement(result, expected):
 def built_ins():
     def of(module, role):
         found = [getattr(module, name) for name in module.__all__]
-        return [x() for x in found if inspect.isclass(x) and issubclass(x, role) and not inspect.isabstract(x)]
+        return [x() for x in found if inspect.isclass(x) and issubclass(x, role) and x.ready_made()]
 
-    return [(world, learner) for world in of(bq.worlds, bq.World) for learner in of(bq.learners, bq.Learner)]
+    pairs = [(world, ExpectedSarsa()) for world in of(bq.worlds, bq.World)]
+    return pairs + [(Trap(), learner) for learner in of(bq.learners, bq.Learner)]
 
 
 def ptx_of(world, learner):

@@ -83,7 +83,7 @@ class Scribe(bq.Learner):
 
 def built_in(module, role):
     found = [getattr(module, name) for name in module.__all__]
-    return [x() for x in found if inspect.isclass(x) and issubclass(x, role) and not inspect.isabstract(x)]
+    return [x() for x in found if inspect.isclass(x) and issubclass(x, role) and x.ready_made()]
 
 
 WORLDS = built_in(bq.worlds, bq.World)

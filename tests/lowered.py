@@ -14,7 +14,7 @@ GENERIC = cpu.Machine(HOST.triple)
 
 def loop_of(step, fixed, carry):
     one_run = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), (fixed, carry))
-    return Loop(lambda fixed, carry, _: step(fixed, carry), lambda *_: np.zeros(0, "uint32"), None, *one_run)
+    return Loop(lambda _, fixed, carry, words: step(fixed, carry), lambda *_: np.zeros(0, "uint32"), None, *one_run)
 
 
 def fused(step, fixed, carry, steps=1, lanes=16, machine=HOST, **target):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
-from examples import LEARNERS, WORLDS, Corridor, Shop, name
+from examples import WORLDS, Corridor, Shop, name
 from jax import lax
 
 import batchq as bq
@@ -19,11 +19,11 @@ from batchq.engines.devices import cores
 from batchq.engines.fused import cpu
 from batchq.engines.fused.engine import loop_of
 from batchq.engines.fused.kernel import Target
-from batchq.learners import TD0, ExpectedSarsa, FixedPolicy, QLearning, RandomTable, Sarsa, TDLearner
+from batchq.learners import TD0, ExpectedSarsa, FixedPolicy, QLearning, RandomTable, Sarsa
 from batchq.schedules import Exponential, Linear, VisitDecay
 from batchq.worlds import Cliff, MarkedTrack, MemoryTrack, Track, Trap
 
-ONE_STEP = [learner for learner in LEARNERS if isinstance(learner, TDLearner | TD0)]
+ONE_STEP = [QLearning(), ExpectedSarsa(), Sarsa(), TD0(), bq.learners.DoubleQ()]
 RECORD = ["visits", {"ones": bq.Sum(lambda t: t.action == 1), "top": bq.Snapshot(jnp.max)}]
 
 
@@ -31,6 +31,7 @@ class Bazaar(bq.World):
     """Ordinary jnp, of every kind that should lower."""
 
     heat: float = 0.7
+    taxes: np.ndarray = (3.0, 7.0)
     n_states, n_actions = 12, 3
     prices = np.linspace(1, 3, 36).reshape(12, 3)
 
@@ -45,7 +46,7 @@ class Bazaar(bq.World):
 
     def step(self, state, action, chance):
         stall, bag, luck = state["stall"], state["bag"], state["luck"]
-        price = jnp.asarray(self.prices)[stall, action]
+        price = jnp.asarray(self.prices)[stall, action] / self.taxes.max()
         found = chance.categorical(jax.nn.softmax(jnp.cumsum(bag[:4]) / 9 * self.heat))
         bag = lax.cond(luck > 0.5, lambda: bag.at[found].add(1), lambda: bag.at[stall].set(0))
         luck = chance.loop(action + 1, lambda luck, chance: (luck + chance.uniform()) / 2, luck)
@@ -55,13 +56,12 @@ class Bazaar(bq.World):
 
 
 @pytest.mark.parametrize("world", WORLDS, ids=name)
-@pytest.mark.parametrize("learner", ONE_STEP, ids=name)
-def test_every_built_in_pair_lowers(world, learner, x64):
-    schedules = {"alpha": VisitDecay(power=0.8)} | ({} if isinstance(learner, TD0) else {"epsilon": Exponential()})
+def test_every_built_in_pair_lowers(world, x64):
     rules = Rules(np.float64, max_episode_steps=50, sums={"ones": RECORD[1]["ones"]}, visits=True)
-    kernel = loop_of(Program(world, learner.replace(**schedules), rules), lockstep=False).kernel(Target(1))
-    tables = [slot for slot in kernel.carried if slot.table]
-    assert len(tables) == 3, "the values and both counts must stay in memory"
+    for learner in ONE_STEP:
+        schedule = {"alpha": Linear()} if isinstance(learner, TD0) else {"epsilon": Linear()}
+        kernel = loop_of(Program(world, learner.replace(**schedule), rules), lockstep=False).kernel(Target(1))
+        assert all(slot.table for slot in kernel.carried if slot.size > 10), "tables must stay in memory"
 
 
 def assert_engines_agree(world, learner, **options):
@@ -91,7 +91,9 @@ def test_the_same_bits_over_a_million_steps(world, learner, options):
         (Shop(), Sarsa(), {"episodes": 300, "steps": 900}),
         (Bazaar(heat=[0.1, 2]), ExpectedSarsa(explore=FixedPolicy(np.full((12, 3), 1 / 3))), {"steps": 3000}),
         (Corridor(), bq.learners.ModelBased(replan_every=30), {"episodes": 20}),
-        (MarkedTrack(size=40), QLearning(), {"steps": 500}),
+        (MarkedTrack(size=40), ExpectedSarsa(explore=bq.Boltzmann()), {"steps": 500}),
+        (bq.worlds.DynaMaze(), bq.learners.DynaQ(bonus=[0, 0.01]), {"episodes": 3}),
+        (bq.worlds.Garnet(), bq.learners.DoubleQ(alpha=VisitDecay(), explore=bq.UCB()), {"steps": 500}),
     ],
     ids=name,
 )

@@ -15,6 +15,8 @@ from batchq.core.checked import CheckedWorld
 from batchq.core.sampler import Sampler, Stream
 from batchq.exact import search
 
+ENUMERABLE = [world for world in WORLDS if not isinstance(world, bq.worlds.Bandit)]
+
 
 class Dice(bq.World):
     """Draws of every enumerable kind: a traced n, arrays, and a loop."""
@@ -34,7 +36,7 @@ def smaller(world):
     return world.replace(size=5) if isinstance(world, bq.worlds.MarkedTrack) else world
 
 
-@pytest.mark.parametrize("world", [*map(smaller, WORLDS), Corridor(), Shop(), Dice()], ids=name)
+@pytest.mark.parametrize("world", [*map(smaller, ENUMERABLE), Corridor(), Shop(), Dice()], ids=name)
 def test_sampled_transitions_have_the_model_s_frequencies(world, x64):
     model, checked, n = search.model(world), CheckedWorld(world), 4000
     nodes, actions = np.nonzero(model.allowed & ~model.terminal[:, None])

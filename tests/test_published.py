@@ -1,8 +1,13 @@
 """Small, seeded versions of the scripts in experiments/."""
 
+import bandit
 import cliff
 import convergence
+import dyna_maze
+import exploration
+import hasselt
 import hidden_marks
+import maximization_bias
 import memory_study
 import neal_spread
 import numpy as np
@@ -85,3 +90,42 @@ def test_the_two_studies_in_small():
     assert bq.stats.best(memory).params["epsilon"] < 0.2  # exploring walks into the penalty
     short, long = (bq.stats.variance(seed_variance.run(steps, 100)).sel(source="seed") for steps in (5000, 200_000))
     assert short > 0.5 > long
+
+
+def test_the_cliff_in_the_long_run():
+    returns = cliff.run(seeds=4, episodes=100_000, alpha=[0.1, 0.5])
+    for learner, published in cliff.IN_THE_LONG_RUN.items():
+        runs = returns.sel(learner=learner)
+        assert within(runs.mean("seed"), published, runs.std("seed") / 4**0.5, slack=0.5)
+
+
+def test_figure_2_6_on_the_bandit():
+    rewards = bandit.run(seeds=1000)
+    for (name, at), published in bandit.PUBLISHED.items():
+        runs = rewards[name].sel(parameter=at)
+        assert within(runs.mean(), published, runs.std() * (1 / 1000 + 1 / 2000) ** 0.5)
+
+
+def test_figure_6_5_on_maximization_bias():
+    left = maximization_bias.run(seeds=2000).went_left.sel(episode=[22, 100, 300]).mean("seed")
+    p = np.array([[0.94, 0.46, 0.12], [0.26, 0.097, 0.071]])  # from a separate plain loop
+    assert within(left, p, np.sqrt(p * (1 - p) * (1 / 2000 + 1 / 10_000)), slack=0.005)
+
+
+def test_figure_8_2_on_the_dyna_maze():
+    second = dyna_maze.run(seeds=200, episodes=2).episode_length.sel(episode=2)
+    assert within(second.mean("seed"), [703, 151, 40], second.std("seed") * (2 / 200) ** 0.5)  # a separate plain loop's
+
+
+def test_van_hasselt_s_grid():
+    exact, start = bq.solve(bq.worlds.HasseltGrid(), 0.95).start_value, hasselt.run(seeds=200).start.isel(step=-1)
+    error, reach = start.mean("seed") - exact, 4 * start.std("seed") / 200**0.5
+    assert round(exact, 4) == 0.3627
+    assert (error > reach).sel(learner="QLearning").all() and (error < -reach).sel(learner="DoubleQ").all()
+
+
+def test_optimism_and_posterior_sampling_find_what_dithering_misses():
+    sarsa, *planners = 5000 * exploration.river(seeds=8).mean_reward.median("seed")
+    assert sarsa < 100_000 and min(planners) > 1_000_000
+    dithering, *planners = exploration.sea(size=7, seeds=3, episodes=160).episode_return[..., -1].median("seed")
+    assert dithering < 0.1 and min(planners) > 0.5

@@ -109,7 +109,7 @@ class _Runs:
 
         experiment = stored.experiment(result)
         for name in stored.world_settings(result):
-            if name.removeprefix("world_") not in map("_".join, world.axes()):
+            if not {name, name.removeprefix("world_")} & set(map("_".join, world.axes())):
                 raise BatchqError(
                     f"the result holds several values of the world's {name}: to value each run in its own "
                     "world, give the world the same list, or select one value and give the world that value"

@@ -44,7 +44,7 @@ def replay(result: xr.Dataset, *, world: Any = None, learner: Any = None, **wher
     learner = _component("learner", learner, stored.learner_of(asked["learner"], label), run)
     limit = asked["max_episode_steps"] or world.max_episode_steps or (asked["episodes"] and DEFAULT_STEP_LIMIT)
     steps, seed = int(run.steps_run), int(run.seed)
-    check_memory(1, steps * (80 + world.n_actions))
+    check_memory(1, steps * (80 + 2 * world.n_actions))
     with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
         again = jax.device_get(rollout(world, learner, seed, steps, max_episode_steps=limit, dtype=asked["dtype"]))
 

@@ -70,7 +70,9 @@ def _command(asked: dict[str, Any], options: dict[str, Any]) -> str:
 
 
 def _assignments(described: dict[str, Any], prefix: str = "") -> list[tuple[str, str]]:
-    pairs = []
+    pairs: list[tuple[str, str]] = []
+    if str(described["fields"].get("origin")).startswith("gymnasium:"):
+        return pairs
     for name, value in _changed(described).items():
         pairs.append((prefix + name, _flag_value(value)))
         pairs += _assignments(value, f"{prefix}{name}.") if isinstance(value, dict) and "class" in value else []
@@ -79,6 +81,8 @@ def _assignments(described: dict[str, Any], prefix: str = "") -> list[tuple[str,
 
 def _flag_value(value: Any) -> str:
     match value:
+        case {"fields": {"origin": str(origin)}} if origin.startswith("gymnasium:"):
+            return origin
         case {"class": _} if _class(value)[1]:
             return command_name(_class(value)[1])
         case {"range": [start, stop, 1]}:
@@ -86,6 +90,8 @@ def _flag_value(value: Any) -> str:
         case {"axis": None, "values": list(values)} | list(values) if not any(isinstance(x, dict) for x in values):
             return ",".join(map(str, values)) + "," * (len(values) == 1)
         case dict() | list():
+            raise _NeedsPython
+        case str() if "\n" in value or "," in value:
             raise _NeedsPython
     return str(value)
 
@@ -103,7 +109,8 @@ def _code(value: Any) -> str:
         case {"dict": items}:
             return "{" + ", ".join(f"{key!r}: {_code(item)}" for key, item in items.items()) + "}"
         case {"array": items}:
-            return repr(items)
+            return repr(items) if len(repr(items)) < 20_000 else "..."
+
         case {"repr": shown}:
             return shown
         case list():

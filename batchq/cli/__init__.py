@@ -20,7 +20,7 @@ app = typer.Typer(
 )
 app.command("sweep", no_args_is_help=True)(sweep.command)
 app.command("solve", no_args_is_help=True)(solve.command)
-for command in (results.report, results.replay, results.export):
+for command in (solve.check, results.report, results.replay, results.export):
     app.command(no_args_is_help=True)(command)
 app.command("list")(catalogue.command)
 

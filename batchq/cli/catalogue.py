@@ -24,7 +24,7 @@ USER_FILES: set[str] = set()
 def built_in(roles: Any) -> dict[str, type[Component]]:
     """The classes that can fill a role, by their names on the command line: `expected-sarsa`."""
     classes = [getattr(module, name) for module in (worlds, learners, schedules) for name in module.__all__]
-    return {command_name(cls): cls for cls in classes if _fills(cls, roles) and not inspect.isabstract(cls)}
+    return {command_name(cls): cls for cls in classes if _fills(cls, roles) and cls.ready_made()}
 
 
 def _fills(value: Any, roles: Any) -> bool:
@@ -82,16 +82,10 @@ def command() -> None:
         table = Table(title, "what it is", "fields", box=None, padding=(0, 1, 1, 1))
         table.columns[0].no_wrap = True
         for name, cls in built_in((role,)).items():
-            fields = [f"{field}={_default(cls, field)}" for field in cls.__fields__]
+            fields = [f"{field}={cls.default(field)}" for field in cls.__fields__]
             table.add_row(name, inspect.cleandoc(cls.__doc__ or "").partition("\n")[0], " ".join(fields))
         console.print(table)
     console.print("Set a world's field with --world slip=0.1, and a learner's with --set ties=last.")
     console.print("Set a schedule's with --alpha visit-decay --set alpha.power=0.8.")
     console.print("For a class of your own, write file.py:Class in place of a name.")
-
-
-def _default(cls: type[Component], field: str) -> str:
-    try:
-        return str(cls.default(field))
-    except BatchqError:
-        return "(required)"
+    console.print("A world can also be gymnasium:Taxi-v4, a table (.csv), arrays (.npz) or a map (.txt).")

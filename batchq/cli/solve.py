@@ -1,31 +1,29 @@
-"""`batchq solve`."""
+"""`batchq solve` and `batchq check`: commands about a world alone."""
 
 from typing import Annotated, Any
 
 import jax
 import numpy as np
-from typer import Argument, Option
+from typer import Option
 
+import batchq as bq
 from batchq.cli.printing import print_table
-from batchq.cli.spec import Spec, assign
+from batchq.cli.spec import Spec, Target, assign
 from batchq.cli.values import assignments, parse
 
 FIRST_ROWS = 100
+Fields = Annotated[list[str] | None, Option(metavar="FIELD=VALUE", help="A field of the world, as slip=0. Repeatable.")]
 
 
 def command(
-    target: Annotated[
-        str, Argument(metavar="WORLD", help="A name from `batchq list`, file.py:Class, or an experiment's .toml file.")
-    ],
+    target: Target,
     gamma: Annotated[str, Option(metavar="NUMBER", help="The discount, from 0 to 1.")] = "0.95",
     epsilon: Annotated[str, Option(metavar="NUMBER", help="Solve for the best epsilon-greedy policy.")] = "0",
     horizon: Annotated[str | None, Option(metavar="N", help="Count only this many steps.")] = None,
     method: Annotated[
         str, Option(metavar="NAME", help="policy-iteration, value-iteration or q-value-iteration.")
     ] = "policy-iteration",
-    world: Annotated[
-        list[str] | None, Option(metavar="FIELD=VALUE", help="A field of the world, as slip=0. Repeatable.")
-    ] = None,
+    world: Fields = None,
     every: Annotated[bool, Option("--all", help=f"Print every state, not only the first {FIRST_ROWS}.")] = False,
 ) -> None:
     """Print a world's exact Q table, with each state's best action.
@@ -34,10 +32,7 @@ def command(
     """
     from batchq.exact.solve import solve
 
-    spec = Spec(target)
-    for name, value in assignments("--world", world):
-        assign(spec.world, name, value)
-    the_world, steps = spec.make_world(), None if horizon is None else parse("horizon", horizon)
+    the_world, steps = _world(target, world), None if horizon is None else parse("horizon", horizon)
     numbers = parse("gamma", gamma), parse("epsilon", epsilon)
     solution = solve(the_world, *numbers, horizon=steps, method=method.lower().replace("-", "_"))
 
@@ -63,3 +58,15 @@ def command(
 def _true_state(states: Any, node: int) -> str:
     parts = [leaf[node] for leaf in jax.tree.leaves(states)]
     return " ".join(str((1 * part).squeeze().tolist()) for part in parts)
+
+
+def check(target: Target, world: Fields = None) -> None:
+    """Try a world, and say what is wrong with it."""
+    print(bq.check(_world(target, world)))
+
+
+def _world(target: str, fields: list[str] | None) -> Any:
+    spec = Spec(target)
+    for name, value in assignments("--world", fields):
+        assign(spec.world, name, value)
+    return spec.make_world()

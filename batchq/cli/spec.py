@@ -3,14 +3,19 @@
 import tomllib
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from typer import Argument
 
 from batchq.cli.catalogue import bare, find
+from batchq.cli.loading import load_world
 from batchq.cli.values import parse
 from batchq.core.errors import BatchqError, unknown
 from batchq.core.fields import Axis, Field
+from batchq.core.files import read_text
 from batchq.core.learner import Learner
 from batchq.core.world import World
+from batchq.worlds import WithMemory
 
 Table = dict[str, Any]
 OPTIONS = (
@@ -19,6 +24,8 @@ OPTIONS = (
 )
 DEFAULT_LEARNER = "q-learning"
 MAX_FILE_BYTES = 2**25
+_TARGET = "A name from `batchq list`, an experiment (.toml), file.py:Class, gymnasium:ID, or a .csv, .npz or .txt file."
+Target = Annotated[str, Argument(metavar="WORLD", help=_TARGET)]
 
 
 class Spec:
@@ -47,7 +54,12 @@ class Spec:
             self.learners += found or [settings | {"name": str(Path(name).absolute()) if ":" in name else name}]
 
     def make_world(self) -> Any:
-        return self._make(self.world, (World,), "world")
+        settings = dict(self.world)
+        bits = settings.pop(next((key for key in settings if bare(key) == "memorybits"), ""), None)
+        world = load_world(settings, self.folder) or self._make(settings, (World,), "world")
+        return (
+            world if bits is None else WithMemory(world, parse("memory_bits", bits) if isinstance(bits, str) else bits)
+        )
 
     def make_learner(self) -> Any:
         """One learner, or a {label: learner} dict."""
@@ -108,13 +120,7 @@ def assign(table: Table, name: str, value: Any) -> None:
 
 def _read(path: Path) -> Table:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise BatchqError(f"{path} is over {MAX_FILE_BYTES // 2**20} MiB, the limit for an experiment")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise BatchqError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise BatchqError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+        return tomllib.loads(read_text(path, MAX_FILE_BYTES))
     except tomllib.TOMLDecodeError as error:
         raise BatchqError(f"{path} is not valid TOML: {error}") from None
 

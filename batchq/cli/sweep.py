@@ -4,9 +4,9 @@ import time
 import warnings
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-from batchq.cli.spec import DEFAULT_LEARNER, OPTIONS, Spec, assign
+from batchq.cli.spec import DEFAULT_LEARNER, OPTIONS, Spec, Target, assign
 from batchq.cli.summary import print_summary
 from batchq.cli.values import assignments
 from batchq.sweeps.store import NotSaved
@@ -20,9 +20,7 @@ def _flag(panel: str, metavar: str, text: str, *names: str) -> Any:
 
 
 def command(
-    target: Annotated[
-        str, Argument(metavar="WORLD", help="A name from `batchq list`, file.py:Class, or an experiment's .toml file.")
-    ],
+    target: Target,
     learner: Annotated[
         list[str] | None,
         _flag(GRID, "NAMES", f"Names from `batchq list`, or file.py:Class. Default: {DEFAULT_LEARNER}."),

@@ -87,6 +87,16 @@ class Component:
             raise BatchqError(f"{cls.__name__} needs a value for {name}")
         return field.default
 
+    @classmethod
+    def ready_made(cls) -> bool:
+        """Whether it can be made with no arguments, and is not just a base for others."""
+        fields = cls.__dataclass_fields__
+        given = (
+            fields[x].default is not dataclasses.MISSING or fields[x].default_factory is not dataclasses.MISSING
+            for x in cls.__fields__
+        )
+        return not inspect.isabstract(cls) and all(given)
+
     def settings(self) -> dict[str, Any]:
         """The fields and their values."""
         return {name: value for name, value in vars(self).items() if name in self.__fields__}

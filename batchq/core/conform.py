@@ -19,6 +19,8 @@ def as_array(value: Any, what: str) -> Array:
         array = jnp.asarray(value)
     except (TypeError, ValueError):
         raise BatchqError(f"{what} must be made of numbers or arrays, got {value!r}") from None
+    if not isinstance(array.dtype, np.dtype):
+        raise BatchqError(f"{what} holds a key from jax.random: draw from `chance` instead")
     return array.astype(array.dtype)
 
 

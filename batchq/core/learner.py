@@ -34,6 +34,8 @@ class Transition(NamedTuple):
     truncated: Array
     """The episode was cut off by a step limit: bootstrap as usual. Never true with `terminated`."""
     time: Array
+    allowed: Any = None
+    """In `state`."""
 
     @property
     def next_observation(self) -> Observation:

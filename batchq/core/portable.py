@@ -25,6 +25,7 @@ _SMALL_PRODUCT = 4096  # terms; a larger matrix product is left to XLA
 def explicit(function: Callable) -> Callable:
     """`function` in basic float operations, to be done one at a time and as written, with short sums in order."""
     rules = {
+        "add_any": lambda site, x, y: x + y,
         "div": _divide,
         "reduce_sum": _reducer(lax.reduce_sum, lax.add),
         "reduce_prod": _reducer(lax.reduce_prod, lax.mul),

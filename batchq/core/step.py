@@ -65,7 +65,7 @@ def begin(world: CheckedWorld, learner: Learner, rules: Rules, chance: Mapping[S
     count, total, index, no = jnp.zeros((), int), jnp.zeros((), float), jnp.int32(0), jnp.bool_(False)
     episodes = Episodes(count, count, count, total) if rules.episodic else None
     allowed = jnp.ones(world.n_actions, bool)
-    example = Transition(index, index, total.astype(rules.dtype), index, allowed, no, no, count)
+    example = Transition(index, index, total.astype(rules.dtype), index, allowed, no, no, count, allowed)
     state, memory = world.start(chance[Stream.START]), learner.init(world.world, chance[Stream.INIT])
     misuses = _misuse(chance, Code.WORLD_DRAW, Stream.START) + _misuse(chance, Code.LEARNER_DRAW, Stream.INIT)
     return Run(
@@ -106,6 +106,7 @@ def step(
         terminated=terminated,
         truncated=truncated,
         time=run.time,
+        allowed=seen.allowed,
     )
 
     memory = learner.update(run.memory, transition, chance[Stream.UPDATE])

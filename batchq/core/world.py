@@ -52,6 +52,10 @@ class World(Component, ABC):
         """The first state of a later episode, given the last state of the one before."""
         return self.start(chance)
 
+    @property
+    def has_own_restart(self) -> bool:
+        return type(self).restart is not World.restart
+
     def observe(self, state: Any) -> ArrayLike:
         """The integer that the learner sees."""
         return state

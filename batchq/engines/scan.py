@@ -88,7 +88,7 @@ class UnrolledScan(Scan):
         compiled = jit(self.stretch, donate_argnums=1).lower(inputs, run, Limit(run.time, run.time)).compile()
 
         def advance(inputs: Inputs, run: Run, limit: Limit, legs: list[int]) -> list[Run]:
-            steps = legs[0] if self._queued else min(legs[0], STRETCH)  # episodes end at different times
+            steps = legs[0] if self._queued else min(legs[0], 8 * STRETCH)  # windows close at different times
             limit = jax.device_put(limit._replace(time=np.minimum(limit.time, np.asarray(run.time) + steps)), device)
             for _ in range(0, steps, STRETCH):
                 run = compiled(inputs, run, limit)

@@ -55,7 +55,7 @@ class _Moves:
         self.start = Outcomes(world, lambda world, _, __, chance: Step(world.start(chance)), None)
         self.step = Outcomes(world, CheckedWorld.step, state)
         self.restart = None
-        if type(world).restart is not World.restart:
+        if world.has_own_restart:
             self.restart = Outcomes(world, lambda world, state, _, chance: Step(world.restart(state, chance)), state)
         self._code = [(move.fingerprint, move.count) for move in (self.start, self.step, self.restart) if move]
 

@@ -1,15 +1,16 @@
 """How a row of Q becomes an action."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from batchq.core.bellman import Ties, epsilon_greedy_value, greedy
+from batchq.core.bellman import Ties, epsilon_greedy_value, greedy, greedy_value
 from batchq.core.chance import Chance
 from batchq.core.component import Component
+from batchq.core.fields import Range
 from batchq.core.learner import FixedPoint
 from batchq.core.policy import check_entries, check_shape
 from batchq.core.world import World
@@ -117,3 +118,48 @@ class FixedPolicy(Exploration):
 
     def fixed_point(self, gamma: float) -> FixedPoint:
         return FixedPoint(gamma, policy=self)
+
+
+class _Weighted(Exploration):
+    """Draws an action in proportion to some weights."""
+
+    @abstractmethod
+    def weights(self, here: Situation) -> Array: ...
+
+    def choose(self, here: Situation, chance: Chance) -> Array:
+        weights = self.weights(here)
+        return any_of(weights, chance) if weights.dtype == bool else chance.categorical(weights)
+
+    def value(self, here: Situation) -> Array:
+        weights = self.weights(here).astype(here.q.dtype)
+        return jnp.sum(weights * here.q) / weights.sum()
+
+
+class Boltzmann(_Weighted):
+    """Draws an action in proportion to exp(Q / temperature). At 0 it is greedy."""
+
+    temperature: Annotated[float, Range(0)] | Schedule = 1.0
+
+    def weights(self, here: Situation) -> Array:
+        temperature = now(self.temperature, here.visits.sum() + 1 if self.counts_visits else None, here.time)
+        shortfall = greedy_value(here.q, here.allowed) - here.q
+        return here.allowed * jnp.where(shortfall > 0, jnp.exp(-shortfall / temperature), 1)
+
+    @property
+    def counts_visits(self) -> bool:
+        return counts_visits(self.temperature)
+
+
+class UCB(_Weighted):
+    """Greedy on Q + c * sqrt(ln n(s) / n(s, a)), after trying each action once."""
+
+    c: Annotated[float, Range(0)] = 1.0
+
+    def weights(self, here: Situation) -> Array:
+        tries = here.visits.astype(here.q.dtype)
+        hope = jnp.where(tries > 0, here.q + self.c * jnp.sqrt(jnp.log(tries.sum() + 1) / tries), jnp.inf)
+        return greedy(hope, here.allowed, here.ties)
+
+    @property
+    def counts_visits(self) -> bool:
+        return True

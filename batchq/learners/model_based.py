@@ -1,5 +1,6 @@
 """Model-based reinforcement learning, as in Mausam's lecture: estimate, plan, act, and repeat."""
 
+from abc import abstractmethod
 from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -15,7 +16,7 @@ from batchq.core.fields import Finite, Probability, Range
 from batchq.core.learner import FixedPoint, Learner, Observation, Transition
 from batchq.core.policy import check_entries, check_shape
 from batchq.core.world import World
-from batchq.learners.exploration import EpsilonGreedy, Situation
+from batchq.learners.exploration import EpsilonGreedy, Situation, any_of
 from batchq.learners.planners import PLANNERS, value_iteration
 from batchq.schedules import Rate
 
@@ -50,46 +51,28 @@ class Memory(NamedTuple):
     allowed: Array
 
 
-class ModelBased(Learner):
-    """Estimates transitions and rewards from counts, plans on that model, and acts on the plan.
+class Planner(Learner):
+    """Counts what happens, plans on a model made from the counts, and acts greedily on the plan.
 
     It plans at the start and after every `replan_every` steps, with at most `sweeps` sweeps at a time.
-    An action that it has never tried, and has no initial model for, is worth `untried`: a high value is
-    optimism. Among equally good actions it takes the one in `initial_policy`, and so it follows that
-    policy until it has learned something.
     """
 
     gamma: Probability = 0.95
-    epsilon: Rate = 0.1
-    untried: Finite = 0.0
     replan_every: Annotated[int, Range(1)] = 100
     planner: Literal["value_iteration", "policy_iteration"] = "value_iteration"
     sweeps: Annotated[int, Range(1, 10**9)] = 1000
-    initial_policy: np.ndarray | None = None
-    initial_model: InitialModel | None = None
 
-    def __init__(self, *ordered: Any, **named: Any) -> None:
-        super().__init__(*ordered, **named)
-        if isinstance(self.initial_policy, np.ndarray):
-            check_entries(self.initial_policy, name="initial_policy")
+    @abstractmethod
+    def model(self, memory: Memory, chance: Chance) -> tuple[Array, Array]:
+        """Probabilities (state, action, next state), short of 1 by the chance of an ending, and rewards."""
 
     def init(self, world: World, chance: Chance) -> Memory:
         shape = world.n_states, world.n_actions
-        if self.initial_policy is not None:
-            check_shape(self.initial_policy.shape, *shape, name="initial_policy")
-        if self.initial_model and self.initial_model.rewards.shape != shape:
-            raise BatchqError(f"initial_model has shape {self.initial_model.rewards.shape}, but the world has {shape}")
         zeros, arrivals = jnp.zeros(shape), jnp.zeros((*shape, world.n_states), int)
         return self.replan(Memory(zeros, zeros.astype(int), arrivals, zeros, jnp.ones(shape, bool)), chance)
 
     def act(self, memory: Memory, observation: Observation, chance: Chance) -> Array:
-        s = observation.state
-        row = memory.q[s]
-        if self.initial_policy is not None:
-            own, best = jnp.asarray(self.initial_policy)[s], greedy(row, observation.allowed, "random")
-            weights = best * (own if own.ndim else jnp.arange(row.size) == own)
-            row = jnp.where((weights.sum() > 0) & (jnp.arange(row.size) == chance.categorical(weights)), jnp.inf, row)
-        return EpsilonGreedy(self.epsilon).choose(Situation(*observation, row, memory.visits[s]), chance)
+        return any_of(greedy(memory.q[observation.state], observation.allowed, "random"), chance)
 
     def update(self, memory: Memory, t: Transition, chance: Chance) -> Memory:
         s, a, after = t.state, t.action, t.next_state
@@ -102,14 +85,7 @@ class ModelBased(Learner):
         )
 
     def replan(self, memory: Memory, chance: Chance) -> Memory:
-        visits, arrivals = memory.visits.astype(memory.q.dtype), memory.arrivals.astype(memory.q.dtype)
-        rewards = visits * memory.mean_reward
-        if prior := self.initial_model:
-            visits, arrivals = visits + prior.weight, arrivals + prior.weight * prior.transitions
-            rewards += prior.weight * prior.rewards
-        known = visits > 0
-        p = jnp.where(known[..., None], arrivals / visits[..., None], 0)
-        r = jnp.where(known, rewards / visits, self.untried)
+        p, r = (x.astype(memory.q.dtype) for x in self.model(memory, chance))
 
         def backup(r: Array, v: Array) -> Array:
             return r + self.gamma * jnp.sum(p * v, axis=-1)
@@ -126,3 +102,49 @@ class ModelBased(Learner):
 
     def fixed_point(self) -> FixedPoint:
         return FixedPoint(self.gamma)
+
+
+class ModelBased(Planner):
+    """Estimates transitions and rewards from counts, plans on that model, and acts on the plan.
+
+    An action that it has never tried, and has no initial model for, is worth `untried`: a high value is
+    optimism. Among equally good actions it takes the one in `initial_policy`, and so it follows that
+    policy until it has learned something.
+    """
+
+    epsilon: Rate = 0.1
+    untried: Finite = 0.0
+    initial_policy: np.ndarray | None = None
+    initial_model: InitialModel | None = None
+
+    def __init__(self, *ordered: Any, **named: Any) -> None:
+        super().__init__(*ordered, **named)
+        if isinstance(self.initial_policy, np.ndarray):
+            check_entries(self.initial_policy, name="initial_policy")
+
+    def init(self, world: World, chance: Chance) -> Memory:
+        shape = world.n_states, world.n_actions
+        if self.initial_policy is not None:
+            check_shape(self.initial_policy.shape, *shape, name="initial_policy")
+        if self.initial_model and self.initial_model.rewards.shape != shape:
+            raise BatchqError(f"initial_model has shape {self.initial_model.rewards.shape}, but the world has {shape}")
+        return super().init(world, chance)
+
+    def act(self, memory: Memory, observation: Observation, chance: Chance) -> Array:
+        s = observation.state
+        row = memory.q[s]
+        if self.initial_policy is not None:
+            own, best = jnp.asarray(self.initial_policy)[s], greedy(row, observation.allowed, "random")
+            weights = best * (own if own.ndim else jnp.arange(row.size) == own)
+            row = jnp.where((weights.sum() > 0) & (jnp.arange(row.size) == chance.categorical(weights)), jnp.inf, row)
+        return EpsilonGreedy(self.epsilon).choose(Situation(*observation, row, memory.visits[s]), chance)
+
+    def model(self, memory: Memory, chance: Chance) -> tuple[Array, Array]:
+        visits, arrivals = memory.visits.astype(memory.q.dtype), memory.arrivals.astype(memory.q.dtype)
+        rewards = visits * memory.mean_reward
+        if prior := self.initial_model:
+            visits, arrivals = visits + prior.weight, arrivals + prior.weight * prior.transitions
+            rewards += prior.weight * prior.rewards
+        known = visits > 0
+        p = jnp.where(known[..., None], arrivals / visits[..., None], 0)
+        return p, jnp.where(known, rewards / visits, self.untried)

@@ -23,10 +23,12 @@ class Memory(NamedTuple):
     """Of each state and action, if something needs them."""
     next_action: Any = None
     """An action that the learner has committed itself to, or -1."""
+    more: Any = None
+    """Whatever else a rule keeps."""
 
 
-class TDLearner(Learner):
-    """Q(s, a) += alpha * (r + gamma * next_value - Q(s, a)). A new rule of this family defines `next_value`."""
+class TDFamily(Learner):
+    """What the temporal-difference learners share: their fields, their table, and how they act."""
 
     alpha: Rate = 0.1
     gamma: Probability = 0.95
@@ -43,10 +45,6 @@ class TDLearner(Learner):
         super().__init__(*ordered, **named)
         if self.epsilon is None and self.explore is None:
             raise BatchqError(f"{type(self).__name__}: epsilon must be a number or a schedule, got None")
-
-    @abstractmethod
-    def next_value(self, memory: Memory, transition: Transition) -> Array:
-        """What the rule takes the next state to be worth."""
 
     @property
     def behaviour(self) -> Exploration:
@@ -65,20 +63,32 @@ class TDLearner(Learner):
     def act(self, memory: Memory, observation: Observation, chance: Chance) -> Array:
         return self.behaviour.choose(self.situation(memory, observation), chance)
 
-    def update(self, memory: Memory, transition: Transition, chance: Chance) -> Memory:
-        return self.learn(counted(memory, transition), transition)
+    def target(self, reward: Array, terminated: Array, next_value: Array) -> Array:
+        return reward + self.gamma * jnp.where(terminated, 0, next_value)
 
-    def learn(self, memory: Memory, transition: Transition) -> Memory:
-        q, s, a = memory.q, transition.state, transition.action
-        alpha = now(self.alpha, None if memory.visits is None else memory.visits[s, a], transition.time)
-        target = transition.reward + self.gamma * jnp.where(
-            transition.terminated, 0, self.next_value(memory, transition)
-        )
-        old = q[s][a]  # by way of the row, which acting has just read
-        return memory._replace(q=q.at[s, a].set((old + alpha * (target - old)).astype(q.dtype)))
+    def moved(self, memory: Memory, s: Array, a: Array, target: Array, time: Array) -> Array:
+        """The table after Q(s, a) += alpha * (target - Q(s, a))."""
+        alpha = now(self.alpha, None if memory.visits is None else jnp.maximum(memory.visits[s, a], 1), time)
+        old = memory.q[s][a]  # by way of the row, which acting has just read
+        return memory.q.at[s, a].set((old + alpha * (target - old)).astype(old.dtype))
 
     def values(self, memory: Memory) -> Array:
         return memory.q
+
+
+class TDLearner(TDFamily):
+    """Q(s, a) += alpha * (r + gamma * next_value - Q(s, a)). A new one-step rule defines `next_value`."""
+
+    @abstractmethod
+    def next_value(self, memory: Memory, transition: Transition) -> Array:
+        """What the rule takes the next state to be worth."""
+
+    def update(self, memory: Memory, transition: Transition, chance: Chance) -> Memory:
+        return self.learn(counted(memory, transition), transition)
+
+    def learn(self, memory: Memory, t: Transition) -> Memory:
+        target = self.target(t.reward, t.terminated, self.next_value(memory, t))
+        return memory._replace(q=self.moved(memory, t.state, t.action, target, t.time))
 
 
 def counted(memory: Memory, transition: Transition) -> Memory:

@@ -75,10 +75,16 @@ def policy(source: Any, world: World | None = None, *, ax: Axes | None = None) -
         return q_table(data.q.values, world, ax=ax)
     ax, best = axes(ax), greedy_actions(data, world).values
     values = np.where(best >= 0, data.q.values[np.arange(best.size), best], np.nan)
-    image = ax.imshow(values.reshape(world.rows, world.columns))
+    image = ax.imshow(values.reshape(world.layout.shape))
     for state in np.flatnonzero(best >= 0) if best.size <= 2500 else ():
         colour = "k" if np.mean(image.to_rgba(values[state])[:2]) > 0.45 else "w"
-        ax.text(*divmod(int(state), world.columns)[::-1], _ARROWS[best[state]], ha="center", va="center", color=colour)
+        ax.text(
+            *divmod(int(state), world.layout.shape[1])[::-1],
+            _ARROWS[best[state]],
+            ha="center",
+            va="center",
+            color=colour,
+        )
     ax.figure.colorbar(image, ax=ax, orientation="horizontal", label="max Q (blank: no one best action)")
     ax.set(xticks=[], yticks=[])
     ax.spines[:].set_visible(True)

@@ -1,7 +1,38 @@
-"""The built-in worlds."""
+"""The built-in worlds, and ways to bring your own."""
 
-from batchq.worlds.cliff import Cliff
+from batchq.worlds.arrays import from_arrays
+from batchq.worlds.bandits import Bandit, MaximizationBias
+from batchq.worlds.chains import Chain, DeepSea, RiverSwim
+from batchq.worlds.grid import Cell, GridWorld, Map, from_map
+from batchq.worlds.gridworlds import Cliff, DynaMaze, HasseltGrid, Trap, Windy
+from batchq.worlds.gym import from_gymnasium
+from batchq.worlds.memory import WithMemory
+from batchq.worlds.spreadsheet import from_csv
+from batchq.worlds.tabular import Garnet, Tabular
 from batchq.worlds.track import MarkedTrack, MemoryTrack, Track
-from batchq.worlds.trap import Trap
 
-__all__ = ["Cliff", "MarkedTrack", "MemoryTrack", "Track", "Trap"]
+__all__ = [
+    "Bandit",
+    "Cell",
+    "Chain",
+    "Cliff",
+    "DeepSea",
+    "DynaMaze",
+    "Garnet",
+    "GridWorld",
+    "HasseltGrid",
+    "Map",
+    "MarkedTrack",
+    "MaximizationBias",
+    "MemoryTrack",
+    "RiverSwim",
+    "Tabular",
+    "Track",
+    "Trap",
+    "Windy",
+    "WithMemory",
+    "from_arrays",
+    "from_csv",
+    "from_gymnasium",
+    "from_map",
+]

@@ -24,6 +24,7 @@ WORKLOADS = {
     "memory": "memory track, 20 x 6",
     "long": "track, 500 x 3",
     "cliff": "cliff, in episodes",
+    "taxi": "Taxi, 500 x 6",
     "decay": "track, 1/n^0.8",
 }
 TRACKS = {"track": (10, 0), "memory": (10, 1), "long": (500, 0)}  # as loops.c and loops.py take them
@@ -76,6 +77,8 @@ def contenders(workload, asked, folder):
         if shutil.which("gcc"):
             flags = f"-DPOSITIONS={track[0]}", f"-DMEMORY={track[1]}"
             found["plain C"], found["hand-vectorised C"] = (c("loops.c", x, flags=flags) for x in ("plain", "lanes"))
+    elif workload == "taxi":
+        found["numba"] = python("taxi.py", runs, min(steps, NUMBA_STEPS))
     elif shutil.which("gcc"):
         found["plain C"] = c("more.c", workload)
     return found | {f"batchq {engine}": python("ours.py", engine, workload, runs, steps) for engine in ENGINES}

@@ -18,17 +18,19 @@ WORKLOADS = {
     "memory": (MemoryTrack(), ExpectedSarsa(alpha=0.015)),
     "long": (Track(size=500), ExpectedSarsa(alpha=0.015)),
     "cliff": (Cliff(), QLearning(alpha=0.1, gamma=1)),
+    "taxi": (None, QLearning(alpha=0.1)),
     "decay": (Track(), QLearning(alpha=bq.schedules.VisitDecay(power=0.8))),
 }
 
 
 def timed(engine, workload, runs, steps, **options):
-    budget = {"steps": steps}
+    (world, learner), budget = WORKLOADS[workload], {"steps": steps}
+    world = world or bq.worlds.from_gymnasium("Taxi-v4")
     if workload == "cliff":
         budget = {"episodes": steps // 20} if steps > 1 else {"episodes": 1, "steps": 1}
     gc.collect()  # or a pause of a tenth of a second falls into some timings and not others
     began = time.perf_counter()
-    result = bq.sweep(*WORKLOADS[workload], seeds=runs, engine=engine, progress=False, **budget, **options)
+    result = bq.sweep(world, learner, seeds=runs, engine=engine, progress=False, **budget, **options)
     return time.perf_counter() - began, result
 
 

@@ -21,10 +21,10 @@ LANES = 16  # beats 8 and 32, with AVX2 and with AVX-512
 
 
 def loop_of(program: Program, lockstep: bool) -> Loop:
-    """A program's step with its generator inline, and its array fields as constants."""
+    """A program's step with its generator inline."""
 
-    def step(fixed: tuple[Inputs, Limit | None], run: Run, words: Any) -> Run:
-        return program.step(fixed[0]._replace(arrays=program.inputs.arrays), run, words)[0]
+    def step(arrays: tuple, fixed: tuple[Inputs, Limit | None], run: Run, words: Any) -> Run:
+        return program.step(fixed[0]._replace(arrays=arrays), run, words)[0]
 
     def draw(fixed: tuple[Inputs, Limit | None], run: Run, ahead: Any) -> Any:
         parts = np.array_split(program.addresses, max(1, math.ceil(program.addresses.size / 4)))  # to fit in registers
@@ -35,7 +35,7 @@ def loop_of(program: Program, lockstep: bool) -> Loop:
 
     time = program.shapes.time
     fixed = _fixed(jax.tree.map(np.asarray, program.inputs), Limit(time, time), lockstep)
-    return Loop(step, draw, None if lockstep else going, fixed, program.shapes)
+    return Loop(step, draw, None if lockstep else going, fixed, program.shapes, program.inputs.arrays)
 
 
 def _fixed(inputs: Inputs, limit: Limit, lockstep: bool) -> tuple[Inputs, Limit | None]:

@@ -83,14 +83,18 @@ class Kernel:
 
 
 class Loop:
-    """`carry = step(fixed, carry, words)` while `going(fixed, carry)`, traced for one run from pytrees of shapes.
+    """`carry = step(data, fixed, carry, words)` while `going(fixed, carry)`, traced for one run.
 
-    `draw(fixed, carry, ahead)` gives the words for this step, if `ahead` is 0, or for the next.
+    `draw(fixed, carry, ahead)` gives the words for this step, if `ahead` is 0, or for the next. `data` is arrays
+    that all runs share. They are traced as arguments, as in the scan engine, so that both divide by one alike.
     """
 
-    def __init__(self, step: Callable, draw: Callable, going: Callable | None, fixed: Any, carry: Any) -> None:
+    def __init__(
+        self, step: Callable, draw: Callable, going: Callable | None, fixed: Any, carry: Any, data: tuple = ()
+    ) -> None:
         self._draw, words = jax.make_jaxpr(draw, return_shape=True)(fixed, carry, np.int32(0))
-        self._step = jax.make_jaxpr(portable.explicit(step))(fixed, carry, words)
+        self._step = jax.make_jaxpr(portable.explicit(step))(data, fixed, carry, words)
+        self._data = data
         self._going = going and jax.make_jaxpr(going)(fixed, carry)
         self._fixed, self._carry = jax.tree.leaves(fixed), jax.tree.leaves(carry)
 
@@ -124,7 +128,7 @@ class Loop:
                     fetch_ahead(b, table.buffer, b.pure(f"add i64 {number}, {b.pure('shl i64 %leg, 20')}"))  # in leg 0
             # A step is one long chain of waits. The next step's random words are made in its gaps.
             first = b.size
-            after, middle = lowering.call(self._step, *given, *carry), b.size
+            after, middle = lowering.call(self._step, *self._data, *given, *carry), b.size
             with b.alone():
                 words = lowering.call(self._draw, *given, *carry[:-1], np.int32(1))
             b.spread(first, middle)

@@ -79,8 +79,12 @@ class Lowering:
                 return _given(REARRANGEMENTS[name], eqn)(*operands)
             if name == "convert_element_type" and np.can_cast(operands[0].dtype, result.dtype):
                 return operands[0].astype(result.dtype)
-            if name not in (*RULES, *FOLDS, *INDEXING) or max(x.size for x in (*operands, *results)) > 64:
-                found = jax.device_get(jax.jit(portable.for_xla(lambda *xs: bind(eqn, xs)))(*operands))
+            # XLA folds special functions of a constant to other bits than it computes, so those are left out.
+            if name == "sort" or (
+                name in (*RULES, *FOLDS, *INDEXING) and max(x.size for x in (*operands, *results)) > 64
+            ):
+                with jax.default_device(jax.local_devices(backend="cpu")[0]):
+                    found = jax.device_get(jax.jit(portable.for_xla(lambda *xs: bind(eqn, xs)))(*operands))
                 return found if eqn.primitive.multiple_results else found[0]
         if name == "select_n" and any(isinstance(x, Table) for x in operands[1:]):
             return self._choose(self._one_for_all(first, operands[1:]), operands[1:])

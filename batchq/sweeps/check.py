@@ -1,0 +1,78 @@
+"""`check`: what is wrong with a world, and what its author may not have meant."""
+
+import jax
+import numpy as np
+
+from batchq.core.checked import CheckedWorld
+from batchq.core.errors import BatchqError
+from batchq.core.jaxprs import fingerprint
+from batchq.core.program import check_role
+from batchq.core.sampler import Sampler, Stream
+from batchq.core.world import World
+from batchq.learners import FixedPolicy, QLearning
+from batchq.sweeps.sweep import sweep
+
+_SEEDS, _STEPS, _SMALL = 64, 2000, 10**5
+
+
+class Findings(list[str]):
+    """Sentences about a world that has no faults."""
+
+    def __repr__(self) -> str:
+        return "\n".join(self)
+
+
+def check(world: World) -> Findings:
+    """Try a world under random actions, and in every reachable state if it can be enumerated.
+
+    The first fault is raised, with its cause. Otherwise the result says what the world can and cannot do.
+    """
+    from batchq.exact import search
+    from batchq.exact.enumerator import NotEnumerable
+
+    check_role(world, World)
+    world = world.at({path: axis.values[0] for path, axis in world.axes().items()})
+    checked = CheckedWorld(world)
+    _check_purity(world)
+    for kind, size in (("state", checked.n_states), ("action", checked.n_actions)):
+        if size <= _SMALL and len(labels := getattr(world, f"{kind}_labels")) != size:
+            raise BatchqError(f"{checked.name}.{kind}_labels has {len(labels)} names, for {size} {kind}s")
+
+    seeds = max(1, min(_SEEDS, 10**7 // (checked.n_states * checked.n_actions)))
+    result = sweep(world, QLearning(explore=FixedPolicy()), seeds=seeds, steps=_STEPS, device="cpu", progress=False)
+    found = Findings([f"{checked.name} made {seeds * _STEPS:,} random steps with no fault."])
+    if "episodes_run" not in result:
+        found.append("It has no ending and no step limit, so it takes a budget of steps.")
+    elif (result.episodes_run == result.truncations).all():
+        found.append("No episode terminated in those steps.")
+    if not result.q.any():
+        found.append("Every reward in those steps was 0.")
+    found.append(f"It runs on the {result.engine} engine: {result.engine_reason}.")
+
+    try:
+        model = search.model(world)
+    except NotEnumerable as error:
+        return Findings([*found, f"{error}."])
+    found.append(f"It has an exact model of {model.size:,} states{', some hidden from the learner' * model.hidden}.")
+    if (never := np.setdiff1d(np.arange(checked.n_states), model.observed)).size:
+        found.append(f"{never.size:,} of its states cannot be reached, such as {never[:5].tolist()}.")
+    return found
+
+
+def _check_purity(world: World) -> None:
+    """Each time it is traced, a pure world gives the same code."""
+
+    def first_step(world: World, word: jax.Array) -> object:
+        checked, chance = CheckedWorld(world), Sampler.at((word, word), 0, Stream.WORLD)
+        step = checked.step(checked.start(chance), word.astype("int32"), chance)
+        return step, checked.restart(step.state, chance)
+
+    with jax.enable_x64(True):
+        traces = {
+            fingerprint(lambda *given: first_step(*given), world, np.uint32(0)) for _ in range(4)
+        }  # JAX caches by function
+    if len(traces) > 1:
+        raise BatchqError(
+            f"{type(world).__name__} is not pure. Python runs its step only once, so what comes from "
+            "`random`, `numpy.random`, a clock or a counter is frozen into every step. Draw from `chance` instead"
+        )

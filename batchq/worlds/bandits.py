@@ -1,0 +1,79 @@
+"""Worlds of noisy rewards, from Sutton and Barto, Reinforcement Learning, 2nd edition."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import jax.numpy as jnp
+from jax import Array
+
+from batchq.core.chance import Chance
+from batchq.core.fields import Finite, Range
+from batchq.core.world import Step, World
+
+A, B, END = range(3)
+
+
+class Bandit(World):
+    """The testbed of Chapter 2: each seed faces its own arms, with means from N(0, 1).
+
+    States:  one. Hidden: the arms' means, which last for the whole run.
+    Reward:  the arm's mean, plus Gaussian noise.
+    Ending:  after every pull, so gamma plays no part.
+    """
+
+    arms: Annotated[int, Range(1)] = 10
+    noise: Annotated[float, Range(0)] = 1.0
+
+    @property
+    def n_states(self) -> int:
+        return 1
+
+    @property
+    def n_actions(self) -> int:
+        return self.arms
+
+    def start(self, chance: Chance) -> Array:
+        return chance.normal(self.arms)
+
+    def restart(self, state: Array, chance: Chance) -> Array:
+        return state
+
+    def observe(self, state: Array) -> int:
+        return 0
+
+    def step(self, state: Array, action: Array, chance: Chance) -> Step:
+        return Step(state, state[action], terminated=True, reward_std=self.noise)
+
+
+class MaximizationBias(World):
+    """A choice between nothing and a gamble that loses, which Q-learning long prefers (Figure 6.5).
+
+    States:  A, where it starts, B, and the end.
+    Actions: in A, left (0) leads to B and right (1) ends. In B, each of `arms` actions ends.
+    Reward:  N(`mean`, 1) for any action in B.
+    """
+
+    arms: Annotated[int, Range(2)] = 10
+    mean: Finite = -0.1
+
+    @property
+    def n_states(self) -> int:
+        return 3
+
+    @property
+    def n_actions(self) -> int:
+        return self.arms
+
+    @property
+    def state_labels(self) -> Sequence[str]:
+        return ["A", "B", "end"]
+
+    def start(self, chance: Chance) -> int:
+        return A
+
+    def allowed(self, state: Array) -> Array:
+        return (state == B) | (jnp.arange(self.arms) < 2)
+
+    def step(self, state: Array, action: Array, chance: Chance) -> Step:
+        left, gamble = (state == A) & (action == 0), state == B
+        return Step(jnp.where(left, B, END), jnp.where(gamble, self.mean, 0), terminated=~left, reward_std=gamble)
