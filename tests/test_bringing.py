@@ -77,6 +77,7 @@ def test_arrays_in_every_form():
     assert forest == from_arrays(
         list(map(sparse.csr_matrix, p)), list(map(sparse.csr_matrix, each.swapaxes(0, 1))), "ass"
     )
+    assert from_arrays(sas, r, terminal=[0, 0, 1]) == from_arrays(sas, r, terminal=[2])
     assert from_arrays(sas, [1, 2, 3]) == from_arrays(sas, [[1, 1], [2, 2], [3, 3]])
 
 
@@ -135,9 +136,15 @@ def test_a_bad_file(old, new, message, tmp_path):
         from_csv(tmp_path / "a.csv")
 
 
+def test_numbered_states_start_at_the_first_that_has_actions(tmp_path):
+    (tmp_path / "a.csv").write_text(CLEAN.replace("home", "1").replace("work", "2").replace("done", "0"))
+    assert bq.solve(from_csv(tmp_path / "a.csv"), 1).start_value == pytest.approx(1249)
+
+
 def test_maps():
     lake = from_map("SFFF\nFHFH\nFFFH\nHFFG", slip=2 / 3)
     assert round(bq.solve(lake, 0.99).start_value, 6) == 0.542026
+    assert bq.solve(from_map("SG", {"G": {"reward": 10}}), 1).start_value == 10
     gusty = from_map("\n . x #\n s . .\n", {"x": Cell(reward=7, terminal=True)}, step_reward=-1, wind=[0, 1, 0])
     assert bq.solve(gusty, 1).q[4].tolist() == [7, 6, 6, 6]
 

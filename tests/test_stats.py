@@ -122,3 +122,21 @@ def test_a_million_runs():
     summary = stats.summary(result)
     assert_allclose(summary.high - summary.low, 2 * 1.96 / 500, rtol=0.01)
     assert stats.best(result).params == {"alpha": 0.375}
+
+
+def test_variance_in_a_random_search():
+    def shares(draws):
+        alpha, gamma = np.random.default_rng(0).uniform(size=(2, draws))
+        result = result_of(np.column_stack([gamma, gamma]), trial=np.arange(draws))
+        result = result.assign_coords(alpha=("trial", alpha), gamma=("trial", gamma))
+        result["trial"].attrs["long_name"] = "position"
+        return stats.variance(result).to_series()
+
+    assert shares(1000)["gamma"] > 0.95 and shares(12)["settings, jointly"] == pytest.approx(1)
+
+
+def test_a_metric_over_selected_windows():
+    result = bq.sweep(bq.worlds.Cliff(), bq.learners.Sarsa(), seeds=2, episodes=4)
+    late = result.sel(episode=[3, 4])
+    assert_allclose(stats.scores(late, "episode_return"), late.episode_return.mean("episode"))
+    assert "dawdling" in stats.best(result).notes[0]

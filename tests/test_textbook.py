@@ -68,6 +68,7 @@ def test_dyna_plans_its_way_to_the_exact_values_and_its_bonus_draws_it_to_the_un
 def test_r_max_hopes_until_it_knows():
     learner = RMax(gamma=0.5, r_max=4, known_after=2, replan_every=1)
     assert_allclose(table(learner, 4)[:, 0], [1 + 8 / 2, 8, 8, 8])
+    assert_allclose(table(learner.replace(r_max=-1), 1), -1)
 
 
 def test_the_posterior_s_moments(x64):

@@ -33,7 +33,8 @@ def place(cells: xr.DataArray, index: int | np.integer) -> dict[str, Any]:
     """The settings of the cell at a flat index, which `select` takes. Where a learner lacks one, it is left out."""
     cell = cells.isel(dict(zip(cells.dims, np.unravel_index(index, cells.shape), strict=True)))
     found = {name: cell[name].item() for name in settings(cells)}
-    return {name: value for name, value in found.items() if value == value and value != "None"}
+    lacking = [name for name, x in found.items() if x != x or (x == "None" and name not in (*cells.dims, "learner"))]
+    return {name: value for name, value in found.items() if name not in lacking}
 
 
 def text(value: Any) -> str:

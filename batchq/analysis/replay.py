@@ -1,5 +1,6 @@
 """`replay`: one run of a result again, with every step recorded."""
 
+import functools
 from typing import Any
 
 import jax
@@ -8,7 +9,7 @@ import xarray as xr
 
 from batchq.analysis import stored
 from batchq.analysis.cells import select, settings, words
-from batchq.core.errors import BatchqError
+from batchq.core.errors import BatchqError, Fault
 from batchq.core.rollout import rollout
 from batchq.sweeps.job import DEFAULT_STEP_LIMIT
 from batchq.sweeps.result import check_memory
@@ -46,11 +47,18 @@ def replay(result: xr.Dataset, *, world: Any = None, learner: Any = None, **wher
     steps, seed = int(run.steps_run), int(run.seed)
     check_memory(1, steps * (80 + 2 * world.n_actions))
     with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
-        again = jax.device_get(rollout(world, learner, seed, steps, max_episode_steps=limit, dtype=asked["dtype"]))
+        rerun = functools.partial(rollout, world, learner, seed, max_episode_steps=limit, dtype=asked["dtype"])
+        try:
+            again, whole = jax.device_get(rerun(steps)), True
+        except Fault as fault:  # a run that diverged, and then chose nonsense, is shown up to there
+            if not (run.diverged and fault.step):
+                raise
+            again, whole, steps = jax.device_get(rerun(fault.step)), False, fault.step
 
     name = "q" if again.q.ndim == 2 else "v"
     kept = run[name].values[tuple(map(slice, again.q.shape))] if name in run else again.q
-    if not (np.array_equal(kept, again.q, equal_nan=True) and np.isclose(again.mean_reward, run.mean_reward, 1e-12, 0)):
+    same = np.array_equal(kept, again.q, equal_nan=True) and np.isclose(again.mean_reward, run.mean_reward, 1e-12, 0)
+    if whole and not same:
         raise BatchqError(
             f"the replay does not end as the stored run did, so {type(world).__name__} or {type(learner).__name__} "
             f"has changed since the sweep, which ran on {result.attrs.get('device')}. Pass the original as world= "
@@ -62,7 +70,7 @@ def replay(result: xr.Dataset, *, world: Any = None, learner: Any = None, **wher
     place = {str(key): c.item() for key, c in run.coords.items() if not c.ndim and c.item() == c.item()}
     labels = {"table_state": list(world.state_labels), "table_action": list(world.action_labels)}
     attributes = {
-        "title": f"{type(world).__name__}: {words(place)}",
+        "title": f"{type(world).__name__}: {words(place)}" + ", diverged" * bool(run.diverged),
         "has_memory": int(getattr(world, "has_memory", False)),
     }
     return xr.Dataset(variables, {"time": np.arange(steps), **labels}, attributes)

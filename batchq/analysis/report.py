@@ -98,7 +98,7 @@ def _plots(result: xr.Dataset) -> Iterator[tuple[str, Callable]]:
     names = [name for name in settings(scores) if np.unique(scores[name].astype(str)).size > 1]
     if names and scores.sizes["seed"] > 1:
         shares = stats.variance(result, metric)
-        names = sorted(names, key=lambda name: -float(shares.sel(source=name)))
+        names = sorted(names, key=lambda name: -shares.to_series().get(name, 0))
         yield f"What the variance of the {what} comes from.", partial(plot.variance, result, metric)
     for x, y in itertools.islice(itertools.combinations(names, 2), _MOST_HEAT_MAPS):
         yield (
@@ -112,7 +112,11 @@ def _plots(result: xr.Dataset) -> Iterator[tuple[str, Callable]]:
         params = stats.worst(result, metric, best=True)
         run = select(result, params)
         if np.isfinite(run.q).any() and run.q.ndim == 2:
-            yield f"The final greedy policy of the best single run ({words(params)}).", partial(plot.policy, run)
+            caveat = "" if stored.built_in_world(run) else " If the world forbids actions, they are not ruled out here."
+            yield (
+                f"The final greedy policy of the best single run ({words(params)}).{caveat}",
+                partial(plot.policy, run),
+            )
 
 
 def _figure(text: str, draw: Callable) -> str:

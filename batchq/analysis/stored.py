@@ -10,6 +10,7 @@ import xarray as xr
 from batchq.core.component import Component
 from batchq.core.errors import BatchqError
 from batchq.core.fields import Axis
+from batchq.worlds import WithMemory
 
 
 def experiment(result: xr.Dataset) -> dict[str, Any]:
@@ -64,6 +65,8 @@ def rebuilt(described: Any, built_in_only: bool = False, cls: type[Component] | 
     if not isinstance(described, dict):
         return described
     if "class" in described:
+        if cls and described["class"].endswith(".memory:WithMemory") and cls.__name__ != "WithMemory":
+            return WithMemory(rebuilt(described["fields"]["world"], cls=cls), rebuilt(described["fields"]["bits"]))
         cls = cls or _known(described["class"], built_in_only)
         return cls(**{name: rebuilt(value, built_in_only) for name, value in described["fields"].items()})
     if "axis" in described:

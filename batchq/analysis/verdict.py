@@ -18,7 +18,7 @@ def conclusion(result: xr.Dataset) -> list[str]:
     for name in worlds:
         apart = apart + xr.zeros_like(result[name], int)
     if not worlds or apart.size > _WORLDS_NAMED or apart.dims == result.mean_reward.dims[:-1]:
-        return _judged(result, metric) + stats.troubles(result, metric)
+        return list(dict.fromkeys(_judged(result, metric) + stats.troubles(result, metric)))
     # An easier world is no better a setting, so each world gets a verdict of its own.
     places = [place(apart, index) for index in range(apart.size)]
     verdicts = [f"With {words(where)}: " + " ".join(_judged(select(result, where), metric)) for where in places]

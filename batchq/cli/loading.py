@@ -22,7 +22,7 @@ def load_world(table: dict[str, Any], folder: Path) -> Any:
     path = folder / Path(name).expanduser()
     match path.suffix.lower():
         case ".csv" | ".tsv":
-            return _call(worlds.from_csv, path, **options)
+            return _call(worlds.from_csv, path, **options | {key: table[key] for key in table.keys() & {"start"}})
         case ".txt" | ".map":
             return _call(worlds.from_map, read_text(path, 2**23), **options)
         case ".npz":

@@ -53,6 +53,10 @@ class World(Component, ABC):
         return self.start(chance)
 
     @property
+    def has_masks(self) -> bool:
+        return type(self).allowed is not World.allowed
+
+    @property
     def has_own_restart(self) -> bool:
         return type(self).restart is not World.restart
 

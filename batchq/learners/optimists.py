@@ -25,6 +25,7 @@ class RMax(Planner):
 
     def model(self, memory: Memory, chance: Chance) -> tuple[Array, Array]:
         known, hope = memory.visits >= self.known_after, self.r_max / jnp.maximum(1 - self.gamma, 1 / _LONGEST)
+        hope = jnp.maximum(hope, self.r_max)  # where every step costs, the best that can happen is an ending
         p = jnp.where(known[..., None], memory.arrivals / memory.visits[..., None], 0)
         return p, jnp.where(known, memory.mean_reward, hope)
 

@@ -64,7 +64,7 @@ def heatmap(result: xr.Dataset, x: str, y: str, metric: Metric = "mean_reward", 
         image = ax.imshow(table, origin="lower", aspect="auto", cmap=colours)
         for axis, name, values in ((ax.xaxis, x, xs), (ax.yaxis, y, ys)):
             ticks = np.arange(values.size)[:: -(-values.size // 9)]
-            labels = [f"{v:.3g}" if isinstance(v, float) and v == v else plain(v, 14) for v in values[ticks]]
+            labels = [f"{v:.4g}" if isinstance(v, float) and v == v else plain(v, 14) for v in values[ticks]]
             axis.set_ticks(ticks, labels, fontsize="small")
             axis.set_label_text(plain(name))
         for i, j in np.argwhere(np.isfinite(table)) if xs.size <= 9 and ys.size <= 14 else ():

@@ -62,7 +62,7 @@ def curves(
     legend(ax, handles, labels, _BANDS[band] if band and result.seed.size > 1 else None)
     ax.set(xlabel=unit, ylabel=plain(caption(variable)), xscale="log" if is_geometric(x) else "linear")
     ax.set_title(which, fontsize="small", loc="left")
-    if variable == "q_error" and (result[variable].mean("seed") > 0).all():
+    if variable == "q_error" and all((np.nan_to_num(line.get_ydata(), nan=1) > 0).all() for line in handles):
         ax.set_yscale("log")
     return ax
 

@@ -44,7 +44,7 @@ def scale(ax: Axes, which: str, name: str, values: np.ndarray) -> None:
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
         axis.set_minor_locator(NullLocator())
     if distinct.size <= 8:
-        axis.set_ticks(distinct, [f"{value:,.0f}" if value >= 1000 else f"{value:.3g}" for value in distinct])
+        axis.set_ticks(distinct, [f"{value:,.0f}" if value >= 1000 else text(value) for value in distinct])
 
 
 def legend(ax: Axes, handles: list[Any], labels: list[str], title: str | None = None) -> None:

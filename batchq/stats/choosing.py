@@ -13,7 +13,7 @@ from batchq.analysis import stored
 from batchq.analysis.cells import place, select, text
 from batchq.core.errors import BatchqError
 from batchq.stats.intervals import MOST_SEEDS, Interval, bootstrap_interval, level, resampling_weights
-from batchq.stats.scores import Metric, scores, sign, troubles, with_worst
+from batchq.stats.scores import Metric, headline, scores, sign, troubles, with_worst
 
 Setting = Mapping[str, Any] | str
 """Values of some coordinates. A bare string is a learner's label."""
@@ -61,6 +61,9 @@ def best(
         notes.append(
             "Only the cells with the fewest runs that lack a score could win, and such a run counts as the worst."
         )
+    if isinstance(metric, str) and metric == "mean_reward" != headline(result):
+        notes.append("Reward per step favours dawdling where episodes are the budget: try the metric episode_return.")
+    notes += troubles(result, metric)
     return Best(params, score, interval, cells.copy(data=wins.reshape(cells.shape)).rename("win_probability"), notes)
 
 

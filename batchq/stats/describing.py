@@ -13,7 +13,7 @@ from batchq.core.world import World
 from batchq.stats.intervals import bootstrap_interval
 from batchq.stats.scores import Metric, failures, scores, sign, troubles, with_worst
 
-_BINS = 8  # for a setting that was drawn at random
+_BINS, _CELLS_A_BIN = 8, 25  # for a setting that was drawn at random
 
 
 def summary(result: xr.Dataset, metric: Metric = "mean_reward", confidence: float = 0.95) -> xr.Dataset:
@@ -51,12 +51,14 @@ def worst(result: xr.Dataset, metric: Metric = "mean_reward", *, best: bool = Fa
 def variance(result: xr.Dataset, metric: Metric = "mean_reward") -> xr.DataArray:
     """The share of the variance among runs that comes from each setting, from their interactions, and from the seed.
 
-    In a random search, a setting's values are put into eight bins, and what those miss counts as interaction.
+    In a random search, a setting's values are put into up to eight bins, and what those miss counts as interaction.
+    Fewer than 50 draws cannot tell settings apart, and give one joint share.
     """
     values = scores(result, metric)
     runs = with_worst(values.values, sign(metric)).reshape(-1, values.sizes["seed"])
     cells, left = values.isel(seed=0, drop=True), runs.mean(axis=1) - runs.mean()
     groups = {name: _groups(flat(cells[name], cells), cells[name].name in cells.dims) for name in settings(cells)}
+    groups = {name: group for name, group in groups.items() if group.any()}
     crossed = [name for name in groups if name in cells.dims]
     for x, y in itertools.combinations(crossed, 2):
         groups[f"{x} x {y}"] = groups[x] * (groups[y].max() + 1) + groups[y]
@@ -66,7 +68,9 @@ def variance(result: xr.Dataset, metric: Metric = "mean_reward") -> xr.DataArray
         effect = (np.bincount(group, left) / np.bincount(group).clip(1))[group]
         parts[name], left = np.mean(effect**2), left - effect
     if len(crossed) > 2 or len(crossed) < len(settings(cells)):
-        parts["other interactions"] = np.mean(left**2)
+        parts["other interactions" if all(name in groups for name in settings(cells)) else "settings, jointly"] = (
+            np.mean(left**2)
+        )
     parts["seed"] = runs.var(axis=1).mean()
     shares = np.array(list(parts.values())) / (runs.var() or 1)
     return xr.DataArray(
@@ -75,8 +79,11 @@ def variance(result: xr.Dataset, metric: Metric = "mean_reward") -> xr.DataArray
 
 
 def _groups(values: np.ndarray, crossed: bool) -> np.ndarray:
+    """With few cells to a group, any setting would seem to explain them all. Then there is just one group."""
     distinct, group = np.unique(values.astype(str) if values.dtype.kind == "O" else values, return_inverse=True)
-    return group if crossed or distinct.size <= 2 * _BINS else group * _BINS // distinct.size
+    if crossed or distinct.size <= min(2 * _BINS, values.size // 2):
+        return group
+    return group * min(_BINS, values.size // _CELLS_A_BIN) // distinct.size
 
 
 def greedy_actions(result: xr.Dataset, world: World | None = None) -> xr.DataArray:
@@ -88,14 +95,22 @@ def greedy_actions(result: xr.Dataset, world: World | None = None) -> xr.DataArr
         raise BatchqError("the result has no Q tables: it needs keep_q=True, and a learner of Q")
     q, world = result.q.transpose(..., "state", "action"), world or stored.built_in_world(result)
     tables = np.nan_to_num(q.values, nan=-np.inf)
-    if world and type(world).allowed is not World.allowed:
-        from batchq.exact.search import model
-
-        exact, allowed = model(world), np.zeros(q.shape[-2:], bool)
-        np.logical_or.at(allowed, exact.observed[~exact.terminal], exact.allowed[~exact.terminal])
-        tables = np.where(allowed, tables, -np.inf)
+    if world and world.has_masks:
+        tables = np.where(_allowed(world, q.shape[-2:]), tables, -np.inf)
     alone = (tables == tables.max(axis=-1, keepdims=True)).sum(axis=-1) == 1
     return q.isel(action=0, drop=True).copy(data=np.where(alone, tables.argmax(axis=-1), -1)).rename("action")
+
+
+def _allowed(world: World, shape: tuple[int, ...]) -> np.ndarray:
+    from batchq.exact.enumerator import NotEnumerable
+    from batchq.exact.search import model
+
+    try:
+        exact, allowed = model(world), np.zeros(shape, bool)
+    except NotEnumerable:
+        return np.ones(shape, bool)
+    np.logical_or.at(allowed, exact.observed[~exact.terminal], exact.allowed[~exact.terminal])
+    return allowed
 
 
 def policies(result: xr.Dataset, world: World | None = None, most: int = 20) -> xr.Dataset:
@@ -104,6 +119,7 @@ def policies(result: xr.Dataset, world: World | None = None, most: int = 20) -> 
     `action` is (policy, state), as `greedy_actions` has it. `other` is the share beyond the `most` commonest.
     """
     actions = greedy_actions(result, world)
+    actions = actions if "seed" in actions.dims else actions.expand_dims("seed")
     runs = actions.isel(state=0, drop=True)
     rows = np.ascontiguousarray(actions.values.reshape(runs.size, -1).astype(np.int32))
     _, first, which, counts = np.unique(rows.view(f"V{rows[0].nbytes}"), True, True, True)

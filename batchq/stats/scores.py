@@ -23,12 +23,15 @@ _CAPTIONS = {
 def scores(result: xr.Dataset, metric: Metric = "mean_reward") -> xr.DataArray:
     """A metric for each run, with `seed` last.
 
-    `reward`, `episode_return` and `episode_length` are taken over the whole run, and the exact curves at its end.
+    `reward`, `episode_return` and `episode_length` are taken over the whole run, or the windows that are selected.
+    The exact curves are read at the last window.
     """
     if isinstance(metric, str) and metric not in result.data_vars:
         raise unknown("metric", metric, map(str, result.data_vars))
     if not isinstance(metric, str):
         values = metric
+    elif metric in ("reward", "episode_return", "episode_length") and _some_windows(result):
+        values = result[metric].mean([dim for dim in ("step", "episode") if dim in result[metric].dims])
     elif metric in ("episode_return", "episode_length"):
         total = result.steps_run * (result.mean_reward if metric == "episode_return" else 1)
         values = (total / result.episodes_run.clip(1)).rename(metric)
@@ -41,6 +44,12 @@ def scores(result: xr.Dataset, metric: Metric = "mean_reward") -> xr.DataArray:
     if "seed" not in values.coords and "seed" not in values.dims:
         raise BatchqError("the metric has no seed dimension: pass the runs themselves, not their mean")
     return (values if "seed" in values.dims else values.expand_dims("seed")).transpose(..., "seed").astype(float)
+
+
+def _some_windows(result: xr.Dataset) -> bool:
+    """Whether the result has been narrowed to part of its curves."""
+    all_of_them = len(stored.experiment(result).get("windows", ()))
+    return any(result[unit].size < all_of_them for unit in ("step", "episode") if unit in result.coords)
 
 
 def headline(result: xr.Dataset) -> str:

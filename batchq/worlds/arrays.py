@@ -45,9 +45,10 @@ def from_arrays(
         )
 
     ends, terminal = np.bincount(state, minlength=n_states) == 0, np.asarray(terminal)
-    if terminal.dtype == bool and terminal.shape == ends.shape:
-        ends |= terminal
-    elif terminal.dtype != bool and np.isin(terminal, np.arange(n_states)).all():
+    is_mask = terminal.dtype == bool or np.unique(terminal).size < terminal.size  # a list would not repeat itself
+    if is_mask and terminal.shape == ends.shape and np.isin(terminal, [0, 1]).all():
+        ends |= terminal.astype(bool)
+    elif not is_mask and np.isin(terminal, np.arange(n_states)).all():
         ends[terminal.astype(int)] = True
     else:
         raise BatchqError(f"terminal must list states from 0 to {n_states - 1}, or have a bool for each state")

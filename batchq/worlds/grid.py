@@ -147,7 +147,7 @@ def from_map(
     """A grid world from a drawing. `slip` and `step_reward` can be swept.
 
     S is a start, `.` and F are floor, # is a wall, G pays 1 and ends the episode, H ends it, and C is a cliff that
-    pays -100 and leads back to the start. `legend` adds characters, or changes these.
+    pays -100 and leads back to the start. `legend` adds characters. A dict in it changes only the fields it names.
 
     >>> from_map("S.# \\n ..G", legend={"G": Cell(reward=10, terminal=True)}).n_states
     6
@@ -159,7 +159,7 @@ def from_map(
             raise BatchqError(f"the legend's keys must be single characters, got {character!r}")
         if not isinstance(fields, Mapping) or not fields.keys() <= set(Cell._fields):
             raise BatchqError(f"the legend's {character!r} must be a Cell, or a dict of {', '.join(Cell._fields)}")
-        pairs.append((character, tuple(Cell(**fields))))
+        pairs.append((character, tuple(LEGEND.get(character, Cell())._replace(**fields))))
     gusts = tuple(whole_number("each of wind", gust, -MAX_CELLS, MAX_CELLS) for gust in wind)
     _layout(text, tuple(pairs), gusts)
     return Map(drawing=text, legend=tuple(pairs), step_reward=step_reward, slip=slip, wind=gusts)

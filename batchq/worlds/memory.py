@@ -35,6 +35,10 @@ class WithMemory(World):
         return self.world.max_episode_steps
 
     @property
+    def has_masks(self) -> bool:
+        return self.world.has_masks
+
+    @property
     def has_own_restart(self) -> bool:
         return self.world.has_own_restart
 

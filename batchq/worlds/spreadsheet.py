@@ -25,7 +25,7 @@ def from_csv(path: str | os.PathLike, *, start: Any = None, max_episode_steps: i
 
     The columns are state, action, next_state, probability, reward and perhaps terminated, in any order. States and
     actions are numbers, which are put in order, or names, which count in the order that they first appear.
-    `start` is a state, or a {state: probability} dict. The default is the first state.
+    `start` is a state, or a {state: probability} dict. The default is the first state that has actions.
     """
     lines, columns, separator = _table(Path(path))
 
@@ -52,10 +52,8 @@ def from_csv(path: str | os.PathLike, *, start: Any = None, max_episode_steps: i
         where = f"line{'s' * (at.size > 1)} {', '.join(str(lines[i]) for i in at[:20])}"
         return f"{path}, {where} (state {columns['state'][at[0]]!r}, action {columns['action'][at[0]]!r})"
 
-    weights = np.zeros(len(states.labels))
-    for state, weight in (
-        start if isinstance(start, dict) else {states.labels[0] if start is None else start: 1}
-    ).items():
+    weights, first = np.zeros(len(states.labels)), states.labels[entries.state.min()]
+    for state, weight in (start if isinstance(start, dict) else {first if start is None else start: 1}).items():
         if _key(str(state)) not in states.numbers:
             raise unknown("start state", state, states.labels[:50])
         weights[states.index(str(state))] += weight
@@ -97,7 +95,9 @@ def _columns(
         raise BatchqError(f"{path} has two columns called {name}")
     for name in (x for x in header if "terminated" not in used and re.match("term|done|end", x)):
         raise BatchqError(f"{path} has a column {name!r}. If it marks where episodes end, call it terminated")
-    rows = [(line, row) for line, row in rows if any(row) and row[0][:1] != "#" and list(map(_heading, row)) != header]
+    rows = [
+        (line, row) for line, row in rows if any(row) and not _is_comment(row) and list(map(_heading, row)) != header
+    ]
     if not rows:
         raise BatchqError(f"{path} has a header and no transitions")
     for line, row in rows:
@@ -107,6 +107,10 @@ def _columns(
             )
     padded = [row + [""] * (len(header) - len(row)) for _, row in rows]
     return [line for line, _ in rows], {name: [row[header.index(name)] for row in padded] for name in used}
+
+
+def _is_comment(row: list[str]) -> bool:
+    return row[0].startswith("#") and not any(row[1:])
 
 
 def _key(text: str) -> int | str:

@@ -67,6 +67,10 @@ class Tabular(World):
     def action_labels(self) -> Sequence[str]:
         return self.labels[1] if self.labels else super().action_labels
 
+    @property
+    def has_masks(self) -> bool:
+        return self.mask is not None
+
     def _entry(self, row: Any, chance: Chance) -> Array:
         first, count = jnp.asarray(self.spans)[row]
         drawn = first + chance.integer(count)
