@@ -31,6 +31,6 @@ if __name__ == "__main__":
             print(f"{episodes:7} episodes, {learner:14}", ours.sel(alpha=ALPHAS[: len(row)]).values.round(1), row)
             ax.plot(alphas, ours, style, color=f"C{colour}", label=f"{learner}, {episodes:,} episodes")
             ax.plot(ALPHAS[: len(row)], row, "x", color=f"C{colour}")
-    ax.set(xlabel="alpha", ylabel="return per episode")
+    ax.set(xlabel="alpha", ylabel="return per episode", ylim=(-160, 0))
     ax.legend(title="crosses: published", fontsize="small", loc="lower right")
     figures.save("cliff")

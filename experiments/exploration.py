@@ -11,7 +11,7 @@ def river(seeds=100):
     return bq.sweep(bq.worlds.RiverSwim(), learners, seeds=seeds, steps=5000, windows=25)
 
 
-def sea(size=10, seeds=20, episodes=400):
+def sea(size=7, seeds=10, episodes=200):
     plan = {"gamma": 0.99, "replan_every": size}
     learners = [QLearning(gamma=0.99), RMax(known_after=1, **plan), PSRL(reward_scale=0.3, prior_visits=0.1, **plan)]
     return bq.sweep(bq.worlds.DeepSea(size), learners, seeds=seeds, episodes=episodes, windows=20)
@@ -22,5 +22,5 @@ if __name__ == "__main__":
     print("RiverSwim, reward in 5,000 steps:", (5000 * swum.mean_reward).mean("seed").to_series().round().to_dict())
     print("DeepSea, return at the end:", dived.episode_return[..., -1].mean("seed").to_series().round(3).to_dict())
     bq.plot.curves(swum, ax=left).set_title("RiverSwim")
-    bq.plot.curves(dived, ax=right).set_title("DeepSea, 10 x 10")
+    bq.plot.curves(dived, ax=right).set_title("DeepSea, 7 x 7")
     figures.save("exploration")

@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +80,10 @@ def _table(path: Path) -> tuple[list[int], dict[str, list[str]], str]:
                 header = [_heading(cell) for cell in row]
                 closest = max(closest, set(header) & set(_NEEDED), key=len)
                 if set(_NEEDED) <= set(header):
-                    rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+                    rows = [
+                        (reader.line_num, [unicodedata.normalize("NFKC", cell).strip() for cell in row])
+                        for row in reader
+                    ]
                     return *_columns(path, header, rows), separator
         except csv.Error as error:
             raise BatchqError(f"{path}, line {reader.line_num}: {error}") from None
@@ -142,7 +146,7 @@ def _flag(text: str) -> bool:
 
 def _number(text: str, at_most_one: bool = False, dot_may_group: bool = False) -> float:
     """As typed or as a spreadsheet shows it: 0.25, 0,25, 25%, 1/4 or 1,250.5."""
-    text = "".join(text.split()).replace("\N{MINUS SIGN}", "-")
+    text = "".join(text.split()).replace("\N{MINUS SIGN}", "-").replace("\N{FRACTION SLASH}", "/")
     if text.endswith("%"):
         return _number(text[:-1], at_most_one) / 100
     if re.fullmatch(r"-?\d+/[1-9]\d*", text):
