@@ -10,7 +10,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import SingleDeviceSharding
 
 from batchq.core import portable
 from batchq.core.compiling import jit
@@ -50,9 +49,10 @@ class Runner:
     def compile(self, inputs: Inputs) -> None:
         """Compile for blocks like this one, before any thread needs it."""
         self._home = self.engine.home(self.device)
+        sharding = jax.device_put(0, self._home).sharding
 
         def placed(x: Any, *runs: int) -> Any:
-            return jax.ShapeDtypeStruct((*runs, *x.shape), x.dtype, sharding=SingleDeviceSharding(self._home))
+            return jax.ShapeDtypeStruct((*runs, *x.shape), x.dtype, sharding=sharding)
 
         def batched(function: Callable, *arguments: Any) -> Callable:
             axes = (PER_RUN, *[0] * len(arguments))
