@@ -1,5 +1,7 @@
 """The `batchq` command."""
 
+import atexit
+import gc
 import sys
 import traceback
 
@@ -26,6 +28,9 @@ app.command("list")(catalogue.command)
 
 
 def main() -> None:
+    # Imports and tracing make many objects that last. Searching them for garbage would slow a small sweep.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="batchq")
     except Exception as error:
