@@ -13,8 +13,10 @@ from batchq.core.recorders import Snapshot, Sum
 from batchq.core.rollout import rollout
 from batchq.core.world import Step, World
 from batchq.learners import UCB, Boltzmann, FixedPolicy
+from batchq.store.loading import load
+from batchq.store.merge import merge
 from batchq.sweeps.check import check
-from batchq.sweeps.store import load
+from batchq.sweeps.estimate import estimate
 from batchq.sweeps.sweep import sweep
 from batchq.sweeps.truth import PolicyValue, QError, Regret
 from batchq.worlds import WithMemory
@@ -75,9 +77,11 @@ __all__ = [
     "World",
     "best_reward_rate",
     "check",
+    "estimate",
     "evaluate",
     "learners",
     "load",
+    "merge",
     "plot",
     "replay",
     "report",

@@ -126,7 +126,7 @@ def simulated():
         return choose.choose(asked, program, lockstep, LooksLikeACard(), share)
 
     with (
-        mock.patch("batchq.sweeps.job.choose", as_on_a_card),
+        mock.patch("batchq.sweeps.station.choose", as_on_a_card),
         mock.patch.object(cuda, "driver", lambda: driver),
         mock.patch.object(cuda, "ptx", for_the_host),
         jax.default_device(cpu_device),

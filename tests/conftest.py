@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # test processes share a GPU
 os.environ["MPLBACKEND"] = "agg"
@@ -9,6 +10,7 @@ import pytest
 from hypothesis import settings
 
 import batchq as bq
+from batchq.cli import main
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
@@ -34,3 +36,17 @@ def on_the_cpu(monkeypatch):
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def batchq(tmp_path, monkeypatch, capsys):
+    """Runs a command line in an empty folder, and gives its exit code and all that it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, *more):
+        monkeypatch.setattr(sys, "argv", ["batchq", *line.split(), *map(str, more)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, "".join(capsys.readouterr())
+
+    return run

@@ -10,7 +10,6 @@ import pytest
 from examples import Conveyor, Corridor, Shop, within
 from numpy.testing import assert_allclose
 from scipy import sparse
-from test_cli import batchq  # noqa: F401
 
 import batchq as bq
 from batchq.worlds import Cell, from_arrays, from_csv, from_gymnasium, from_map
@@ -178,7 +177,7 @@ def test_check():
             bq.check(world)
 
 
-def test_from_the_command_line(batchq):  # noqa: F811
+def test_from_the_command_line(batchq):
     Path("commute.csv").write_text(CLEAN)
     Path("room.txt").write_text("S.G")
     np.savez("loop.npz", P=np.ones((1, 1, 1)), R=[2.0])

@@ -1,31 +1,15 @@
 import inspect
 import re
-import sys
 from pathlib import Path
 
 import pytest
 from examples import LEARNERS, WORLDS, Corridor
 
 import batchq as bq
-from batchq.cli import main
 from batchq.cli.catalogue import bare
 from batchq.cli.spec import Spec
 
 NEAL = Path(__file__).parents[1] / "experiments/neal_track.toml"
-
-
-@pytest.fixture
-def batchq(tmp_path, monkeypatch, capsys):
-    """Runs a command line in an empty folder, and gives its exit code and all that it printed."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, *more):
-        monkeypatch.setattr(sys, "argv", ["batchq", *line.split(), *map(str, more)])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, "".join(capsys.readouterr())
-
-    return run
 
 
 def test_flags_give_what_the_library_gives(batchq):

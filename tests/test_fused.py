@@ -136,7 +136,7 @@ def test_it_compiles_for_64_bit_arm(x64):
 def test_ctrl_c_stops_a_sweep_that_would_run_for_years():
     script = """if True:
         import signal, batchq as bq
-        from batchq.sweeps.block import Runner
+        from batchq.sweeps.runner import Runner
         signal.signal(signal.SIGINT, signal.default_int_handler)
         check = Runner._check
         Runner._check = lambda *arguments: (print(flush=True), check(*arguments))

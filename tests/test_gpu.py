@@ -82,7 +82,7 @@ def test_the_ptx_assembles_and_rounds_every_operation(world, learner):
 def test_several_devices_share_the_blocks():
     script = """if True:
         import threading, jax, batchq as bq
-        from batchq.sweeps.block import Runner
+        from batchq.sweeps.runner import Runner
         used, together, check = set(), threading.Barrier(3, timeout=60), Runner._check
         def noted(self, inputs, run, fault):
             if not run.memory.q.devices() <= used:

@@ -8,7 +8,6 @@ import shlex
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from test_cli import batchq  # noqa: F401
 
 import batchq as bq
 from batchq.analysis import stored
@@ -35,7 +34,7 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_the_report_suits_any_shape_and_says_how_to_get_it_again(shape, batchq, monkeypatch):  # noqa: F811
+def test_the_report_suits_any_shape_and_says_how_to_get_it_again(shape, batchq, monkeypatch):
     monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figure.draw_without_rendering())
     result = SHAPES[shape]()
     text = page(result)
@@ -88,7 +87,7 @@ def test_what_the_plots_show():
     assert (arrows[0, 3], arrows[5, 2], arrows[11, 2]) == ("↑", "→", "↓")
 
 
-def test_the_commands_that_read_a_result(batchq, tmp_path):  # noqa: F811
+def test_the_commands_that_read_a_result(batchq, tmp_path):
     learners = {NASTY: Sarsa(alpha=[0.1, 0.5]), "b": QLearning(alpha=[0.1, 0.5])}
     result = bq.sweep(bq.worlds.MemoryTrack(), learners, seeds=3, steps=300, windows=2, out="a.nc")
 

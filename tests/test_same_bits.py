@@ -57,3 +57,9 @@ def test_cells_are_paired_by_seed():
     result = bq.sweep(bq.worlds.Track(), QLearning(alpha=[0.1, 0.9], epsilon=1), seeds=4, steps=100)
     np.testing.assert_array_equal(result.reward[0], result.reward[1])
     assert not np.array_equal(result.q[0], result.q[1])
+
+
+@pytest.mark.parametrize("size", [10, 70])  # solved as dense matrices, and as sparse ones
+def test_exact_curves_too(size):
+    run = functools.partial(bq.sweep, bq.worlds.Track(size=size), QLearning(), steps=900, windows=9, record=["regret"])
+    xr.testing.assert_equal(run(seeds=30).sel(seed=[17]), run(seeds=[17]))

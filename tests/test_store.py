@@ -1,11 +1,16 @@
+import functools
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 import xarray as xr
 from examples import Shop
 
 import batchq as bq
+from batchq.store.resume import OnDisk
 
+DATA = Path(__file__).parent / "data"
 FOR_EVER = 10**14  # steps: a test with this budget passes only if the sweep is refused before it runs
 
 
@@ -43,27 +48,51 @@ def test_an_unwritable_out_is_refused_before_the_run(tmp_path, name):
         sweep(f"{tmp_path}/{name}", FOR_EVER, overwrite=True)
 
 
-def test_a_file_that_appears_during_the_run_is_kept_and_so_is_the_result(tmp_path):
-    out = tmp_path / "race.nc"
+def test_a_file_that_appears_during_the_run_is_kept_and_so_is_the_result(tmp_path, monkeypatch):
+    out, keep = tmp_path / "race.nc", OnDisk.keep
+    monkeypatch.setattr(OnDisk, "keep", lambda *given: (keep(*given), out.write_text("rival")))
     with pytest.raises(bq.BatchqError, match="appeared in the meantime") as raised:
-        sweep(out, record={"rival": bq.Snapshot(lambda q: out.write_text("rival"))})
+        sweep(out)
     assert out.read_text() == "rival"
-    assert bq.load(next(tmp_path.glob("*.draft"))).identical(raised.value.result)
+    assert raised.value.result.drop_vars("finished").identical(sweep(None))
 
 
-def test_a_failed_write_loses_neither_the_old_file_nor_the_result(tmp_path):
-    resource = pytest.importorskip("resource")
-    (out := tmp_path / "old.nc").write_text("old")
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    sweep(None)  # so that nothing is left to import, and to cache, under the limit
-    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
-    try:
-        with pytest.raises(bq.BatchqError, match="cannot write") as raised:
-            sweep(out, overwrite=True)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
-    assert (raised.value.result.steps_run == 20).all()
+def test_a_large_result_is_written_in_parts_and_opens_lazily(tmp_path, monkeypatch):
+    def run(out, seeds):  # tables of two sizes, and both q and v
+        learners = [bq.learners.Sarsa(alpha=[0.1, 0.5]), bq.learners.TD0()]
+        return bq.sweep(bq.worlds.Track(size=[3, 4]), learners, seeds=seeds, steps=20, windows=2, out=out)
+
+    monkeypatch.setattr("batchq.store.netcdf.EAGER_BYTES", 0)
+    monkeypatch.setattr("batchq.store.layout.SLAB_BYTES", 400)
+    out, whole = tmp_path / "a.nc", run(None, [7, 1, 9, 4, 2])
+    with run(out, [9, 1, 4]) as first, run(out, [7, 1, 9, 4, 2]) as grown:
+        assert not grown.q.variable._in_memory and grown.identical(whole)
+        assert first.q.equals(whole.q.sel(seed=[9, 1, 4])), "an open result keeps to the file that it came from"
+        first.close()
+        with pytest.raises(bq.BatchqError, match="has changed since it was opened"):
+            first.reward.load()
+
+
+def test_format_version_1_opens_whole_and_can_be_grown(tmp_path):
+    stored = bq.load(DATA / "format_1.nc")
+    assert stored.steps_run.values.tolist() == [[669, 593, 647], [423, 422, 329], [636, 669, 665]]
+    assert stored.learner.values.tolist() == ["sarsa é", "sarsa é", "greedy"] and stored.diverged.dtype == bool
+    assert bq.replay(stored, seed=2, learner="greedy").time.size == 665
+
+    learners = {
+        "sarsa é": bq.learners.Sarsa(alpha=[0.1, 0.5], gamma=1),
+        "greedy": bq.learners.QLearning(gamma=1, ties="last"),
+    }
+    run = functools.partial(bq.sweep, bq.worlds.Cliff(columns=4), learners, episodes=12, windows=3, record=["visits"])
+    whole = run(seeds=5)
+    assert stored.equals(whole.isel(seed=slice(3)))
+    assert run(seeds=5, out=shutil.copy(DATA / "format_1.nc", tmp_path)).identical(whole)
+
+    so_far = bq.load(DATA / "format_1_unfinished.nc", partial=True)
+    assert so_far.finished.sum() == 6 and so_far.isel(config=[0, 1]).drop_vars("finished").equals(
+        stored.isel(config=[0, 1])
+    )
+    assert so_far.steps_run[2].all() and so_far.mean_reward[2].isnull().all()
 
 
 def test_load_says_what_is_wrong(tmp_path):

@@ -16,7 +16,7 @@ from batchq.core.world import World
 from batchq.exact import policies, search
 from batchq.exact.solve import Solution, checked_horizon
 from batchq.learners.exploration import FixedPolicy
-from batchq.sweeps.result import check_memory
+from batchq.store.room import check_memory
 
 
 class Evaluation:

@@ -5,7 +5,7 @@ from typing import Any
 
 import xarray as xr
 
-from batchq.sweeps.store import Destination
+from batchq.store.destination import Destination
 
 
 def to_csv(result: xr.Dataset, out: str | os.PathLike, *, curves: bool = False, overwrite: bool = False) -> None:

@@ -11,8 +11,8 @@ from batchq.analysis import stored
 from batchq.analysis.cells import select, settings, words
 from batchq.core.errors import BatchqError, Fault
 from batchq.core.rollout import rollout
+from batchq.store.room import check_memory
 from batchq.sweeps.job import DEFAULT_STEP_LIMIT
-from batchq.sweeps.result import check_memory
 
 _FIELDS = ("state", "action", "reward", "next_state", "terminated", "truncated")
 

@@ -18,7 +18,7 @@ from batchq.analysis import stored, verdict
 from batchq.analysis.cells import select, settings, words
 from batchq.analysis.reproduce import recipe
 from batchq.stats.scores import caption, headline
-from batchq.sweeps.store import Destination
+from batchq.store.destination import Destination
 
 _STYLE = """
 html { font: 16px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff }

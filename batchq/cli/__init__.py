@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import logging
 import sys
 import traceback
 
@@ -22,7 +23,7 @@ app = typer.Typer(
 )
 app.command("sweep", no_args_is_help=True)(sweep.command)
 app.command("solve", no_args_is_help=True)(solve.command)
-for command in (solve.check, results.report, results.replay, results.export):
+for command in (solve.check, results.report, results.replay, results.export, results.merge):
     app.command(no_args_is_help=True)(command)
 app.command("list")(catalogue.command)
 
@@ -31,6 +32,9 @@ def main() -> None:
     # Imports and tracing make many objects that last. Searching them for garbage would slow a small sweep.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    log, handler = logging.getLogger("batchq"), logging.StreamHandler()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
     try:
         app(prog_name="batchq")
     except Exception as error:
@@ -39,6 +43,8 @@ def main() -> None:
             raise
         print(f"error: {text}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        log.removeHandler(handler)
 
 
 def _explained(error: Exception) -> str | None:

@@ -1,15 +1,16 @@
-"""`batchq report`, `replay` and `export`: commands that read a stored result."""
+"""`batchq report`, `replay`, `export` and `merge`: commands that read stored results."""
 
 import io
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from typer import Argument, Option
 
 import batchq as bq
 from batchq.cli.catalogue import find
 from batchq.cli.values import assignments, parse
-from batchq.sweeps.store import Destination
+from batchq.store.destination import Destination
 
 Result = Annotated[Path, Argument(metavar="RESULT", help="A file that `batchq sweep --out` wrote.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Let --out replace a file.")]
@@ -41,6 +42,21 @@ def export(
     """Write a tidy CSV file, with a row for each run."""
     bq.to_csv(bq.load(result), out := _beside(result, out, ".csv"), curves=curves, overwrite=overwrite)
     print(f"Saved {out}")
+
+
+def merge(
+    results: Annotated[list[Path], Argument(metavar="RESULTS", help="Files of one experiment, with different seeds.")],
+    out: Annotated[str, Option(metavar="FILE", help="The netCDF file to write.", show_default=False)],
+    overwrite: Overwrite = False,
+) -> None:
+    """Join results that differ only in their seeds, such as those of a job array."""
+    with bq.merge(results, out, overwrite=overwrite) as merged:
+        seeds = merged.seed.values
+    absent = int(seeds[-1] - seeds[0]) + 1 - seeds.size
+    gaps = (
+        f", but {absent:,} in between are absent, such as {seeds[np.argmax(np.diff(seeds) > 1)] + 1}" if absent else ""
+    )
+    print(f"Saved {out}: {seeds.size:,} seeds, from {seeds[0]} to {seeds[-1]}{gaps}")
 
 
 def replay(
@@ -83,7 +99,7 @@ def replay(
         raise bq.BatchqError(f"--out must end in .png, .pdf, .svg or .nc, got {out}")
     trace = bq.replay(select(chosen, rest), **own)
     if kind == "nc":
-        destination.save(trace)
+        destination.write(trace.to_netcdf(engine="h5netcdf"))
     else:
         figure = Figure(figsize=(11, 7), layout="constrained")
         bq.plot.run(trace, ax=figure.subplots(3, 3, sharex="col", sharey="row"))

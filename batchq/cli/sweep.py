@@ -1,5 +1,6 @@
 """`batchq sweep`."""
 
+import contextlib
 import time
 import warnings
 from typing import Annotated, Any
@@ -9,10 +10,12 @@ from typer import Option
 from batchq.cli.spec import DEFAULT_LEARNER, OPTIONS, Spec, Target, assign
 from batchq.cli.summary import print_summary
 from batchq.cli.values import assignments
-from batchq.sweeps.store import NotSaved
+from batchq.core.errors import BatchqError
+from batchq.sweeps.estimate import estimate
 from batchq.sweeps.sweep import sweep
 
 GRID, RUNS, OUTPUT, MACHINE = "The grid", "The runs", "What is kept", "The machine"
+CONNECT_SECONDS = 15
 
 
 def _flag(panel: str, metavar: str, text: str, *names: str) -> Any:
@@ -42,8 +45,13 @@ def command(
     steps: Annotated[str | None, _flag(RUNS, "N", "The length of each run; with --episodes, a cap on it.")] = None,
     episodes: Annotated[str | None, _flag(RUNS, "N", "The length of each run, in episodes.")] = None,
     max_episode_steps: Annotated[str | None, _flag(RUNS, "N", "Cut episodes off at this length.")] = None,
-    out: Annotated[str | None, _flag(OUTPUT, "FILE", "Write the result to this netCDF file.")] = None,
-    overwrite: Annotated[bool, _flag(OUTPUT, "", "Let --out replace a file.", "--overwrite")] = False,
+    out: Annotated[
+        str | None,
+        _flag(OUTPUT, "FILE", "Write the result to this netCDF file. The same command then resumes, or adds seeds."),
+    ] = None,
+    overwrite: Annotated[
+        bool, _flag(OUTPUT, "", "Replace what --out holds, in place of adding to it.", "--overwrite")
+    ] = False,
     windows: Annotated[
         str | None, _flag(OUTPUT, "N", "Points on each learning curve: a count, or their ends. Default: 100.")
     ] = None,
@@ -55,6 +63,12 @@ def command(
     device: Annotated[str | None, _flag(MACHINE, "NAME", "auto (the default), cpu, gpu, or one GPU, as gpu:0.")] = None,
     dtype: Annotated[str | None, _flag(MACHINE, "NAME", "Of the tables: float64 (the default) or float32.")] = None,
     threads: Annotated[str | None, _flag(MACHINE, "N", "How many cores to use. Default: all.")] = None,
+    scheduler: Annotated[
+        str | None, _flag(MACHINE, "ADDRESS", "Run on the workers of this Dask scheduler, as tcp://host:8786.")
+    ] = None,
+    dry_run: Annotated[
+        bool, _flag(MACHINE, "", "Print the runs, steps, memory, file size and time that it would take.", "--dry-run")
+    ] = False,
     progress: Annotated[bool, _flag(MACHINE, "", "Show a progress bar on a terminal.")] = True,
 ) -> None:
     """Run many seeds in every cell of a grid, and print how each cell did.
@@ -81,13 +95,28 @@ def command(
             assign(table, name, value)
 
     the_world, the_learner, options = spec.make_world(), spec.make_learner(), spec.make_options()
+    options |= {"overwrite": overwrite, "progress": progress}
     began = time.perf_counter()
-    with warnings.catch_warnings():
+    with _connected(scheduler) as client, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* runs diverged")  # the summary counts them
-        try:
-            result = sweep(the_world, the_learner, **options, overwrite=overwrite, progress=progress)
-        except NotSaved as error:
-            print_summary(error.result, the_world, the_learner, time.perf_counter() - began)
-            raise
+        if dry_run:
+            print(needs := estimate(the_world, the_learner, **options, executor=client))
+            if needs.refusal:
+                raise BatchqError(needs.refusal)
+            return
+        result = sweep(the_world, the_learner, **options, executor=client)
     print_summary(result, the_world, the_learner, time.perf_counter() - began)
     print(f"Saved {options['out']}" if "out" in options else "Not saved: add --out FILE.nc to keep the result.")
+
+
+def _connected(address: str | None) -> contextlib.AbstractContextManager:
+    if address is None:
+        return contextlib.nullcontext()
+    try:
+        from distributed import Client
+    except ImportError:
+        raise BatchqError('--scheduler needs Dask: in the clone, run pip install ".[dask]"') from None
+    try:
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise BatchqError(f"--scheduler: cannot reach a Dask scheduler at {address!r}: {error}") from None

@@ -1,7 +1,5 @@
 """Reading and rewriting traced functions."""
 
-import hashlib
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -118,15 +116,6 @@ def always_false(function: Callable, *arguments: Any) -> bool:
         with jax.ensure_compile_time_eval():
             (result,) = jax.jit(jaxpr_as_fun(closed))(*(np.zeros(x.shape, x.dtype) for x in closed.in_avals))
     return result is not varying and not result
-
-
-def fingerprint(function: Callable, *arguments: Any) -> str:
-    """A digest of what a function computes: its traced code and its constants."""
-    closed = jax.make_jaxpr(rewritten(function, {}))(*arguments)
-    digest = hashlib.sha256(re.sub(r" at 0x[0-9a-f]+", "", str(closed)).encode())
-    for constant in closed.consts:
-        digest.update(np.asarray(constant).tobytes())
-    return digest.hexdigest()
 
 
 def place_of(eqn: JaxprEqn) -> str:

@@ -7,10 +7,11 @@ from scipy.sparse import csgraph, linalg
 from batchq.core.errors import BatchqError
 
 _NARROW = 500  # the bandwidth up to which elimination is sure to be cheap
+_SMALL = 64  # the nodes up to which a chain is solved as a dense matrix
 
 
-def values(chain: sparse.csr_array, rewards: np.ndarray, gamma: float | np.ndarray) -> np.ndarray:
-    """The solution of v = r + gamma P v.
+def values(chain: sparse.csr_array, rewards: np.ndarray, gamma: float | np.ndarray, count: int = 1) -> np.ndarray:
+    """The solution of v = r + gamma P v. `chain` may be `count` chains of one size, side by side.
 
     At gamma = 1, a node that can fall into a loop which keeps paying is worth plus or minus infinity,
     and NaN if the total has no limit.
@@ -25,10 +26,11 @@ def values(chain: sparse.csr_array, rewards: np.ndarray, gamma: float | np.ndarr
         paying = fixed & np.isin(classes, classes[fixed & (rewards != 0)])
         if paying.any():
             gain = _class_gains(chain, rewards, np.ones(rewards.size), np.where(paying, classes, -1))
-            level = abs(gain) <= 1e-12 * abs(rewards[paying]).max()
+            scale = abs(np.where(paying, rewards, 0)).reshape(count, -1).max(axis=1)
+            level = abs(gain) <= 1e-12 * scale.repeat(rewards.size // count)
             up, down = (np.isfinite(distances(chain, paying & (level | side))) for side in (gain > 0, gain < 0))
             limits, fixed = np.select([up & down, up, down], [np.nan, np.inf, -np.inf]), fixed | up | down
-    return _fixed_point(chain, np.where(fixed, 0.0, gamma), np.where(fixed, 0, rewards)) + limits
+    return _fixed_point(chain, np.where(fixed, 0.0, gamma), np.where(fixed, 0, rewards), count) + limits
 
 
 def gains(chain: sparse.csr_array, rewards: np.ndarray, steps: np.ndarray) -> np.ndarray:
@@ -64,9 +66,26 @@ def _class_gains(chain: sparse.csr_array, rewards: np.ndarray, steps: np.ndarray
     return gain
 
 
-def _fixed_point(chain: sparse.csr_array, factor: np.ndarray, constant: np.ndarray) -> np.ndarray:
-    """The x with x = constant + factor * (P x)."""
-    return _solve((sparse.eye_array(constant.size) - sparse.diags_array(factor) @ chain).tocsr(), constant)
+def _fixed_point(chain: sparse.csr_array, factor: np.ndarray, constant: np.ndarray, count: int = 1) -> np.ndarray:
+    """The x with x = constant + factor * (P x). Each chain is solved alone, or its neighbours would change its bits."""
+    matrix, size = (
+        (sparse.eye_array(constant.size) - sparse.diags_array(factor) @ chain).tocsr(),
+        constant.size // count,
+    )
+    matrix.sort_indices()
+    stacked = sparse.csr_array((matrix.data, matrix.indices % size, matrix.indptr), shape=(constant.size, size))
+    step = size if size > _SMALL else size * (2**20 // size**2)
+    parts = ((stacked[at : at + step], constant[at : at + step]) for at in range(0, constant.size, step))
+    return np.concatenate([(_solve if size > _SMALL else _solve_small)(*part) for part in parts])
+
+
+def _solve_small(stacked: sparse.csr_array, b: np.ndarray) -> np.ndarray:
+    """Square systems, one below the other. One that rounding has made singular gives NaN."""
+    size = stacked.shape[1]
+    a, b = stacked.toarray().reshape(-1, size, size), b.reshape(-1, size, 1).astype(float)
+    singular = np.linalg.slogdet(a).sign == 0
+    a[singular], b[singular] = np.eye(size), np.nan
+    return np.linalg.solve(a, b).ravel()
 
 
 def _solve(matrix: sparse.csr_array, b: np.ndarray) -> np.ndarray:

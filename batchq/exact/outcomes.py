@@ -15,7 +15,7 @@ from batchq.core.chance import Chance
 from batchq.core.checked import CheckedWorld
 from batchq.core.compiling import jit
 from batchq.core.conform import as_array
-from batchq.core.jaxprs import fingerprint
+from batchq.core.fingerprints import fingerprint
 from batchq.core.world import Step, World
 from batchq.exact.enumerator import Enumerator, NotEnumerable
 

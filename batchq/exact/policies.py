@@ -27,7 +27,7 @@ class Policies:
 
     def _total(self, rewards: np.ndarray, gamma: Any, horizon: int | None) -> np.ndarray:
         gamma = np.repeat(np.broadcast_to(gamma, self.count), self.model.size)
-        v = chains.values(self.chain, rewards, gamma) if horizon is None else np.zeros(rewards.size)
+        v = chains.values(self.chain, rewards, gamma, self.count) if horizon is None else np.zeros(rewards.size)
         for _ in range(horizon or 0):
             v = rewards + gamma * (self.chain @ v)
         return v.reshape(self.count, -1)
@@ -35,7 +35,7 @@ class Policies:
     def _at_start(self, values: np.ndarray) -> np.ndarray:
         start = self.model.start
         with np.errstate(invalid="ignore"):  # infinities of both signs
-            return (values[:, start > 0] * start[start > 0]).sum(axis=1)
+            return (values.compress(start > 0, axis=1) * start[start > 0]).sum(axis=1)
 
     @cached_property
     def _v(self) -> np.ndarray:

@@ -10,9 +10,8 @@ import numpy as np
 
 from batchq.core.component import Component
 from batchq.core.errors import BatchqError
+from batchq.store.layout import Coordinates
 
-Coordinates = dict[str, tuple]
-"""For each coordinate of a result, its dimension, its values, and perhaps its attributes."""
 POSITION = "position"
 
 

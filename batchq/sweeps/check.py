@@ -5,7 +5,7 @@ import numpy as np
 
 from batchq.core.checked import CheckedWorld
 from batchq.core.errors import BatchqError
-from batchq.core.jaxprs import fingerprint
+from batchq.core.fingerprints import fingerprint
 from batchq.core.program import check_role
 from batchq.core.sampler import Sampler, Stream
 from batchq.core.world import World

@@ -15,7 +15,8 @@ from batchq.core.errors import BatchqError
 from batchq.core.learner import Learner
 from batchq.core.program import check_role
 from batchq.core.world import World
-from batchq.sweeps.axes import Coordinates, Space, as_coordinate, by_position
+from batchq.store.layout import Coordinates
+from batchq.sweeps.axes import Space, as_coordinate, by_position
 
 MAX_VARIANTS = 1000
 

@@ -1,20 +1,19 @@
-"""One variant's share of a sweep: its program, cut into blocks of runs."""
+"""One variant's share of a sweep, apart from where it runs."""
 
+import functools
 import math
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-import psutil
 
 from batchq.core.errors import BatchqError
+from batchq.core.fingerprints import digest, fingerprint
 from batchq.core.program import Inputs, Program, step_limit
-from batchq.core.step import Rules
+from batchq.core.step import Rules, Run
 from batchq.core.threefry import key_of
-from batchq.engines.choose import choose
+from batchq.store.block import Block
 from batchq.sweeps import truth
-from batchq.sweeps.block import Runner
 from batchq.sweeps.budget import Budget
 from batchq.sweeps.grid import Variant
 from batchq.sweeps.recording import Recording
@@ -23,20 +22,12 @@ DEFAULT_STEP_LIMIT = 100_000  # under an episode budget, so that a policy that n
 
 
 class Job:
-    """Runs are numbered by cell, then by seed. A block is a range of them."""
-
     def __init__(
-        self,
-        variant: Variant,
-        seeds: Sequence[int] | np.ndarray,
-        budget: Budget,
-        recording: Recording,
-        max_episode_steps: int | None,
-        dtype: Any,
-        engine: str,
-        workers: list[Any],
+        self, variant: Variant, budget: Budget, recording: Recording, max_episode_steps: int | None, dtype: Any
     ) -> None:
-        self.variant, self.seeds, self.runs = variant, seeds, variant.cells.size * len(seeds)
+        self.recipe = variant, budget, recording, max_episode_steps, dtype
+        """What it takes to make this job again, in another process."""
+        self.variant, self.budget, self.recording = variant, budget, recording
         limit = step_limit(variant.world, max_episode_steps)
         rules = Rules(
             dtype,
@@ -52,21 +43,7 @@ class Job:
             )
         self.columns = recording.columns(self.program, budget)
         table = jax.eval_shape(self.program.values, self.program.inputs, self.program.shapes.memory)
-        readers = truth.readers(recording.exact, variant, table.shape, limit)
-        threads = len(workers)
-        self.engine, self.reason = choose(
-            engine, self.program, not budget.episodes, workers[0], math.ceil(self.runs / threads)
-        )
-        self.runners = {
-            device: Runner(self.program, self.engine, device, budget, recording, self.columns, readers)
-            for device in workers
-        }
-
-        # As large as suits the engine, and such that every thread gets as many blocks.
-        room = min(self.engine.block_bytes, psutil.virtual_memory().available // (4 * threads))
-        largest = max(1, min(self.engine.largest_block, room // self.run_bytes))
-        size = math.ceil(self.runs / (threads * math.ceil(self.runs / (threads * largest))))
-        self.block_size = math.ceil(size / self.engine.multiple) * self.engine.multiple
+        self.readers = truth.readers(recording.exact, variant, table.shape, limit)
 
     @property
     def run_bytes(self) -> int:
@@ -74,26 +51,26 @@ class Job:
         state = sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(self.program.shapes))
         return 2 * state + 256 * self.program.addresses.size + sum(c.nbytes for c in self.columns.values())
 
-    def place(self, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each run's cell in the grid, and its position among the seeds."""
-        return self.variant.cells[runs // len(self.seeds)], runs % len(self.seeds)
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Of all that a run's numbers depend on, apart from its seed."""
+        program, budget, recording = self.program, self.budget, self.recording
 
-    def _padded(self, start: int) -> tuple[np.ndarray, np.ndarray]:
-        """The last block is padded with its last run, so that all have one shape."""
-        return np.divmod(np.minimum(np.arange(start, start + self.block_size), self.runs - 1), len(self.seeds))
+        def everything(inputs: Inputs, run: Run, words: Any) -> Any:
+            planned = program.replan_every and program.replan(inputs, run)
+            read = program.values(inputs, run.memory), recording.read(program, inputs, run.memory)
+            return program.begin(inputs), program.step(inputs, run, words)[0], planned, read
 
-    def compile(self) -> None:
-        for runner in self.runners.values():
-            runner.compile(self.inputs(0))
+        with jax.enable_x64(True):
+            code = fingerprint(everything, program.inputs, program.shapes, np.zeros(2 * program.addresses.size, "u4"))
+        exact = [[name, *x.identity(self.variant.learner)] for name, x in recording.exact.items()]
+        clock = program.replan_every, budget.steps, budget.episodes, budget.ends
+        return digest([code, program.addresses, self.variant.cells, self.variant.leaves, clock, exact])
 
-    def run(self, start: int, device: Any, report: Callable[[np.ndarray], None]) -> dict[str, np.ndarray]:
-        with jax.enable_x64(True):  # the setting belongs to the thread
-            return self.runners[device].run(self.inputs(start), self._padded(start)[0], report)
+    def positions(self, block: Block) -> np.ndarray:
+        """Of a block's cells, within the variant."""
+        return np.searchsorted(self.variant.cells, block.cells)
 
-    def inputs(self, start: int) -> Inputs:
-        cell, seed = self._padded(start)
-        seeds = (
-            self.seeds.start + seed * self.seeds.step if isinstance(self.seeds, range) else np.take(self.seeds, seed)
-        )
-        numbers, arrays = self.program.split(self.variant.leaves)
-        return Inputs(key_of(seeds), tuple(values[cell] for values in numbers), arrays)
+    def inputs(self, block: Block) -> Inputs:
+        (numbers, arrays), cells = self.program.split(self.variant.leaves), self.positions(block)
+        return Inputs(key_of(block.seeds), tuple(values[cells] for values in numbers), arrays)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ from batchq.core.conform import as_array
 from batchq.core.errors import BatchqError, unknown
 from batchq.core.program import Inputs, Program
 from batchq.core.recorders import Snapshot, Sum
+from batchq.store.layout import Column
 from batchq.sweeps import truth
 from batchq.sweeps.budget import Budget
 
@@ -22,22 +23,6 @@ BUILT_IN = (
     *("episode_return", "episode_length", "episodes_run", "truncations"),
     *EXTRAS,
 )
-
-
-class Column(NamedTuple):
-    """One variable of a result, for one run."""
-
-    sizes: dict[str, int]
-    dtype: Any
-
-    @property
-    def nbytes(self) -> int:
-        return int(np.prod(list(self.sizes.values()), dtype=object)) * np.dtype(self.dtype).itemsize
-
-    def blank(self, runs: int) -> np.ndarray:
-        """Room for some runs. What is never written stays NaN, or 0 in a count."""
-        shape = (runs, *self.sizes.values())
-        return np.full(shape, np.nan, self.dtype) if np.dtype(self.dtype).kind == "f" else np.zeros(shape, self.dtype)
 
 
 @dataclass(frozen=True)

@@ -1,31 +1,40 @@
 """`sweep`: the library's front door."""
 
+import contextlib
+import logging
+import math
 import os
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
-import numpy as np
 
-from batchq.core.errors import unknown
+from batchq.core.errors import BatchqError, unknown
 from batchq.core.learner import Learner
 from batchq.core.world import World
 from batchq.engines import devices
 from batchq.engines.choose import ENGINES
-from batchq.sweeps import describe
-from batchq.sweeps.budget import Budget, seed_list
-from batchq.sweeps.grid import Grid
-from batchq.sweeps.job import Job
-from batchq.sweeps.recording import BUILT_IN, Recording
-from batchq.sweeps.result import Result, check_memory, widest
-from batchq.sweeps.store import FORMAT_VERSION, Destination
-from batchq.sweeps.threads import run_jobs
+from batchq.store.destination import Destination, Unwritable
+from batchq.store.loading import NotSaved
+from batchq.store.memory import InMemory
+from batchq.store.progress import Progress
+from batchq.store.resume import OnDisk
+from batchq.sweeps.drive import Bar, drive
+from batchq.sweeps.executor import Executor
+from batchq.sweeps.plan import Plan
+from batchq.sweeps.signals import stoppable
+from batchq.sweeps.threads import Threads
+from batchq.sweeps.work import Work, check_room
 
 if TYPE_CHECKING:
     import xarray as xr
 
-DTYPES = ("float64", "float32")
+SAVE_SECONDS = 20.0  # how long a block runs before it comes back to be saved
+log = logging.getLogger("batchq")
 
 
 def sweep(
@@ -45,6 +54,7 @@ def sweep(
     out: str | os.PathLike | None = None,
     overwrite: bool = False,
     threads: int | None = None,
+    executor: Any = None,
     progress: bool = True,
 ) -> "xr.Dataset":
     """Run every seed in every cell of a grid. A list in a field of the world or learner makes a dimension.
@@ -69,54 +79,80 @@ def sweep(
         engine: "fused", "scan", or "auto" for the fused engine wherever the step lowers.
         device: "cpu", "gpu" for all GPUs, "gpu:1", or JAX devices. "auto" uses the GPUs if JAX has any.
         dtype: of the learner's tables, "float64" or "float32". Sums are always float64.
-        out: a netCDF file to write.
-        overwrite: whether `out` may replace a file.
+        out: a netCDF file to write. Progress is saved beside it, and the same call carries on from there.
+            With more seeds, only the missing runs are computed.
+        overwrite: whether to replace what `out` holds, in place of adding to it.
         threads: how many cores to use. The default is all of them.
+        executor: a Dask client, whose workers then do the runs.
         progress: whether to show a bar, on a terminal or in a notebook.
     """
-    for name, value, choices in (("engine", engine, ENGINES), ("dtype", dtype, DTYPES)):
-        if value not in choices:
-            raise unknown(name, value, choices)
-    workers = devices.workers(device, threads)
-    budget, recording = Budget.of(steps, episodes, windows), Recording.of(record, keep_q)
-    grid, chosen = Grid(world, learner, taken=[*BUILT_IN, *recording.names]), seed_list(seeds)
-    runs = grid.size * len(chosen)
-    check_memory(runs, 8 * (budget.ends.size + 2))  # the least that a run can need: known before any tracing
-    destination = None if out is None else Destination(out, overwrite)
+    options = dict(locals())
+    with contextlib.closing(executor_for(options)) as workers, jax.enable_x64(True):
+        plan = Plan(world, learner, options)
+        if out is None:
+            result = _in_memory(plan, workers, progress)
+        else:
+            result = _on_disk(plan, workers, progress, Destination(out, overwrite=True).path, overwrite)
+    if diverged := int(result.diverged.sum()):
+        message = f"{diverged:,} of {plan.runs:,} runs diverged: see result.diverged"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return result
 
-    with jax.enable_x64(True):
-        jobs = [
-            Job(v, chosen, budget, recording, max_episode_steps, np.dtype(dtype), engine, workers)
-            for v in grid.variants()
-        ]
-        columns = widest(job.columns for job in jobs)
-        working = max(job.run_bytes * min(job.runs, len(workers) * job.block_size) for job in jobs)
-        check_memory(runs, sum(column.nbytes for column in columns.values()) * (2 if destination else 1), working)
-        result = Result(grid, chosen, columns)
-        run_jobs(jobs, grid, budget, workers, progress, result.keep)
 
-    attributes = {
-        "format_version": FORMAT_VERSION,
-        "experiment": describe.experiment(
-            world=world,
-            learner=learner if isinstance(learner, Learner) else grid.learners,
-            seeds=chosen,
-            steps=budget.steps,
-            episodes=budget.episodes,
-            max_episode_steps=max_episode_steps and int(max_episode_steps),
-            windows=budget.ends.tolist(),
-            record=["visits"] * recording.visits + recording.names,
-            keep_q=recording.keep_q,
-            dtype=dtype,
-        ),
-        "versions": describe.versions(),
-        "engine": ", ".join(sorted({job.engine.name for job in jobs})),
-        "engine_reason": "; ".join(dict.fromkeys(job.reason for job in jobs)),
-        "device": workers[0].device_kind,
-    }
-    dataset = result.dataset(budget, attributes)
-    if destination:
-        destination.save(dataset)
-    if diverged := int(dataset.diverged.sum()):
-        warnings.warn(f"{diverged:,} of {runs:,} runs diverged: see result.diverged", RuntimeWarning, stacklevel=2)
-    return dataset
+def executor_for(options: dict[str, Any]) -> Executor:
+    engine, device, threads, client = (options[name] for name in ("engine", "device", "threads", "executor"))
+    if engine not in ENGINES:
+        raise unknown("engine", engine, ENGINES)
+    if client is None:
+        return Threads(devices.workers(device, threads), engine)
+    if "distributed" not in sys.modules or not isinstance(client, sys.modules["distributed"].Client):
+        raise BatchqError(f"executor must be a Dask client, as from dask.distributed.Client(address), got {client!r}")
+    if threads is not None:
+        raise BatchqError("with an executor, each worker has its own threads: leave threads out")
+    from batchq.sweeps.cluster import Cluster
+
+    return Cluster(client, engine, device)
+
+
+def _in_memory(plan: Plan, executor: Executor, progress: bool) -> "xr.Dataset":
+    check_room(plan.runs, plan.least_bytes, None)
+    work = Work(plan, executor, None)
+    work.check_room(None)
+    result, bar = (
+        InMemory(replace(plan.layout, attributes=plan.layout.attributes | work.attributes)),
+        Bar(plan, 0, progress),
+    )
+    with bar.display:
+        drive(plan, executor, work.tasks(), result.keep, bar, SAVE_SECONDS if executor.remote else math.inf)
+    return result.dataset()
+
+
+def _on_disk(plan: Plan, executor: Executor, progress: bool, out: Path, overwrite: bool) -> "xr.Dataset":
+    folder = Progress(out)
+    with stoppable() as heed, folder.claimed():
+        check_room(plan.runs, 0 if out.exists() else plan.least_bytes, out)
+        saved = OnDisk(folder, plan.layout, overwrite)
+        done, begun = int(saved.done.sum()), sum(rows.size for rows in saved.part_way.values())
+        if done or begun:
+            log.info(
+                "%s of %s runs are saved already%s.",
+                f"{done:,}",
+                f"{plan.runs:,}",
+                f", and {begun:,} are part-way" * bool(begun),
+            )
+        if (complete := saved.complete) is not None:
+            folder.clear()
+            return complete
+        work = Work(plan, executor, saved)
+        work.check_room(out)
+        saved.begin(work.attributes)
+        bar = Bar(plan, done * plan.budget.total + saved.used, progress)
+        try:
+            with bar.display:
+                drive(plan, executor, work.tasks(), saved.keep, bar, SAVE_SECONDS, heed)
+            return saved.dataset()
+        except Unwritable as error:
+            raise NotSaved(f"{error}. What was saved is kept, and the same sweep carries on from there", out) from None
+        except (KeyboardInterrupt, SystemExit):
+            log.warning("Stopped. The same sweep carries on from what is saved in %s", folder.folder)
+            raise

@@ -49,6 +49,11 @@ class QError:
 
         return read
 
+    def identity(self, learner: Learner) -> list[Any]:
+        """What, beside the experiment's code and fields, decides its numbers."""
+        tables = [getattr(self.target, name, self.target) for name in ("q", "v")]
+        return [self._point(learner)] if isinstance(self.target, str) else [np.asarray(x, float) for x in tables]
+
     def _point(self, learner: Learner) -> FixedPoint | None:
         if not isinstance(self.target, str):
             return None
@@ -111,6 +116,9 @@ class PolicyValue:
             return values
 
         return read
+
+    def identity(self, learner: Learner) -> list[Any]:
+        return [self]
 
     def _gammas(self, cells: "Cells") -> np.ndarray:
         return np.array([_gamma(x) if self.gamma is None else probability("gamma", self.gamma) for x in cells.learners])

@@ -1,10 +1,9 @@
-"""Taking one block of runs from its first step to its last, closing windows on the way."""
+"""Taking one block of runs from its first step to its last, or to a pause, closing windows on the way."""
 
 import functools
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -14,41 +13,41 @@ import numpy as np
 from batchq.core import portable
 from batchq.core.compiling import jit
 from batchq.core.faults import OF_THE_LEARNER, FirstFault
-from batchq.core.program import PER_RUN, Inputs, Program
+from batchq.core.program import PER_RUN, Inputs
 from batchq.core.sampler import MAX_STEPS
 from batchq.core.step import Run
 from batchq.engines.base import Engine
-from batchq.sweeps.budget import Budget
-from batchq.sweeps.recording import Column, Recording
-from batchq.sweeps.truth import Reader
+from batchq.store.block import Block
+from batchq.sweeps.curves import Curves
+from batchq.sweeps.job import Job
 
 CALL_SECONDS = 0.2  # calls to the engine grow to about this long, so that progress and Ctrl-C are prompt
+Report = Callable[[np.ndarray], bool]
+"""Hears how much of its budget each run has used, and says whether to pause."""
 
 
 class RunFailed(Exception):
     """A run of the block has a fault."""
 
     def __init__(self, index: int, fault: FirstFault) -> None:
+        super().__init__(index, fault)
         self.index, self.fault = index, fault
 
 
-@dataclass
 class Runner:
-    """Runs the blocks of one program, all of one size, on one device and any number of threads."""
+    """Runs the blocks of one job that are the size of `inputs`, on one device and any number of threads."""
 
-    program: Program
-    engine: Engine
-    device: Any
-    budget: Budget
-    recording: Recording
-    columns: dict[str, Column]
-    readers: dict[str, Reader]
-    stride: int = 16
-    """The most steps in one call to the engine."""
-
-    def compile(self, inputs: Inputs) -> None:
-        """Compile for blocks like this one, before any thread needs it."""
-        self._home = self.engine.home(self.device)
+    def __init__(self, job: Job, engine: Engine, device: Any, inputs: Inputs) -> None:
+        self.job, self.engine, self.program, self.budget, self.recording = (
+            job,
+            engine,
+            job.program,
+            job.budget,
+            job.recording,
+        )
+        self.stride = 16
+        """The most steps in one call to the engine."""
+        self._home = engine.home(device)
         sharding = jax.device_put(0, self._home).sharding
 
         def placed(x: Any, *runs: int) -> Any:
@@ -67,18 +66,23 @@ class Runner:
             self._snapshots = batched(functools.partial(self.recording.read, self.program), run.memory)
         if self.program.replan_every:
             self._replan = batched(self._replan_if_due, run, placed(np.False_, size))
-        self._advance = self.engine.compile(inputs, run, self.device)
+        self._advance = self.engine.compile(inputs, run, device)
 
     def _replan_if_due(self, inputs: Inputs, run: Run, due: Any) -> Any:
         return jax.tree.map(functools.partial(jnp.where, due), self.program.replan(inputs, run), run.memory)
 
-    def run(self, inputs: Inputs, cells: np.ndarray, report: Callable[[np.ndarray], None]) -> dict[str, np.ndarray]:
-        """The block's variables. `report` hears how much of its budget each run has used, and may raise."""
-        budget, size, every = self.budget, cells.size, self.program.replan_every
-        inputs, end = jax.device_put(inputs, self._home), budget.limit(np.full(size, budget.ends.size))
-        run, curves = self._begin(inputs), Curves(self.columns, size)
-        next_plan, now, done = every or MAX_STEPS + 1, np.zeros(size, int), np.zeros(size, bool)
+    def run(self, block: Block, pause: Report) -> Block:
+        """The block when it is finished, or paused. The one that is given is used up."""
+        budget, size, every, cells = self.budget, len(block), self.program.replan_every, self.job.positions(block)
+        inputs, end = jax.device_put(self.job.inputs(block), self._home), budget.limit(np.full(size, budget.ends.size))
+        curves = Curves(self.job.columns, block)
+        if block.state:
+            run, next_plan, done = self._restored(block), int(block.state["next_plan"][0]), block.state["done"]
+        else:
+            run, next_plan, done = self._begin(inputs), every or MAX_STEPS + 1, np.zeros(size, bool)
+        seen = _on_host(run)
         while not done.all():
+            now = seen.time
             legs, began = self._whole_windows(curves, now), time.perf_counter()
             window_end = budget.limit(curves.window + max(len(legs) - 1, 0))
             limit = window_end._replace(time=np.minimum(window_end.time, next_plan))
@@ -92,7 +96,7 @@ class Runner:
             self._check(inputs, run, seen.fault)
 
             # Runs wait for each other at a plan, so that the block pays for it once.
-            now, waiting, finished = seen.time, seen.time == next_plan, end.reached(seen)
+            waiting, finished = seen.time == next_plan, end.reached(seen)
             if every and waiting.any() and (waiting | finished).all():
                 run, next_plan = run._replace(memory=self._replan(inputs, run, waiting)), next_plan + every
                 waiting = np.zeros(size, bool)
@@ -101,12 +105,21 @@ class Runner:
             if due.size:
                 run = run._replace(sums=curves.close(due, seen, self._read(inputs, run, due, cells)))
             done = finished & ~waiting
-            report(budget.used(seen))
-        return curves.arrays | self._totals(inputs, run, seen)
+            if pause(used := budget.used(seen)) and not done.all():
+                state = {f"run/{index}": np.asarray(leaf) for index, leaf in enumerate(jax.tree.leaves(run))}
+                state |= curves.state | {"next_plan": np.full(size, next_plan), "done": done, "used": used}
+                return Block(block.cells, block.seeds, curves.arrays | {"steps_run": seen.time}, state)
+        return Block(block.cells, block.seeds, curves.arrays | self._totals(inputs, run, seen))
 
-    def _whole_windows(self, curves: "Curves", now: np.ndarray) -> list[int]:
+    def _restored(self, block: Block) -> Run:
+        shapes, structure = jax.tree.flatten(self.program.shapes)
+        leaves = [block.state[f"run/{index}"].view(x.dtype) for index, x in enumerate(shapes)]
+        run: Run = jax.tree.unflatten(structure, jax.device_put(leaves, self._home))
+        return run
+
+    def _whole_windows(self, curves: Curves, now: np.ndarray) -> list[int]:
         """The lengths of the windows that one call can pass through, since no one needs the tables in between."""
-        if self.budget.episodes or self.program.replan_every or self.recording.snapshots or self.readers:
+        if self.budget.episodes or self.program.replan_every or self.recording.snapshots or self.job.readers:
             return []
         ends = self.budget.ends[curves.window[0] :][: self.engine.most_legs]
         return np.diff(ends[ends <= now[0] + self.stride], prepend=now[0]).tolist()
@@ -115,9 +128,9 @@ class Runner:
         """What is recorded of some runs' tables."""
         snapshots = self._snapshots(inputs, run.memory) if self.recording.snapshots else {}
         row = {name: np.asarray(values)[runs] for name, values in snapshots.items()}
-        if self.readers:
+        if self.job.readers:
             tables = np.asarray(self._values(inputs, run.memory))[runs]
-            row |= {name: read(tables, cells[runs]) for name, read in self.readers.items()}
+            row |= {name: read(tables, cells[runs]) for name, read in self.job.readers.items()}
         return row
 
     def _diverged(self, inputs: Inputs, tables: Any) -> np.ndarray:
@@ -141,41 +154,7 @@ class Runner:
         totals |= {"mean_reward": np.where(seen.fault.code, np.nan, seen.earned / seen.time), "steps_run": seen.time}
         if seen.episodes:
             totals |= {"episodes_run": seen.episodes.finished, "truncations": seen.episodes.truncated}
-        return {name: np.asarray(value) for name, value in totals.items() if name in self.columns}
-
-
-class Curves:
-    """The learning curves of a block. Under an episode budget, each run is in a window of its own."""
-
-    def __init__(self, columns: dict[str, Column], size: int) -> None:
-        self.arrays = {name: c.blank(size) for name, c in columns.items() if {"step", "episode"} & c.sizes.keys()}
-        self.window = np.zeros(size, int)
-        self._counts = np.zeros((3, size), int)
-
-    def close(self, runs: np.ndarray, seen: Run, snapshots: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """End the windows of some runs, and give the sums with which the block goes on."""
-        row = {name: values[runs] for name, values in seen.sums.items()} | snapshots
-        counts = [seen.time]
-        if seen.episodes:
-            counts += [seen.episodes.finished, seen.time - seen.episodes.length]
-        now = np.stack(counts)[:, runs]
-        steps, *ended = now - self._counts[: len(counts), runs]
-        self._counts[: len(counts), runs] = now
-
-        with np.errstate(invalid="ignore"):  # a window in which no episode ends has no mean
-            row["reward"] = row["reward"] / steps
-            if ended:
-                row |= {"episode_return": row["episode_return"] / ended[0], "episode_length": ended[1] / ended[0]}
-        spoilt = runs[seen.fault.code[runs] != 0]
-        for name, values in row.items():
-            self.arrays[name][runs, self.window[runs]] = values
-            if values.dtype.kind == "f":  # what a run earns by breaking the rules means nothing
-                self.arrays[name][spoilt, self.window[spoilt]] = np.nan
-        self.window[runs] += 1
-        restarted = {name: total.copy() for name, total in seen.sums.items()}
-        for total in restarted.values():
-            total[runs] = 0
-        return restarted
+        return {name: np.asarray(value) for name, value in totals.items() if name in self.job.columns}
 
 
 def _readable(leaf: Any) -> Any:

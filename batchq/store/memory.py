@@ -1,0 +1,27 @@
+"""A result that is gathered in memory."""
+
+from typing import TYPE_CHECKING
+
+from batchq.store.block import Block
+from batchq.store.layout import Layout
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class InMemory:
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self._arrays = {name: column.blank(layout.runs) for name, column in layout.columns.items()}
+
+    def keep(self, block: Block) -> None:
+        """A later block takes the place of an earlier one with the same runs."""
+        rows = self.layout.rows(block)
+        for name, values in block.variables.items():
+            self._arrays[name][rows] = self.layout.columns[name].fitted(values, len(block))
+
+    def dataset(self) -> "xr.Dataset":
+        sizes = {name: self.layout.sizes(name) for name in self._arrays}
+        return self.layout.frame().assign(
+            {name: (tuple(sizes[name]), x.reshape(*sizes[name].values())) for name, x in self._arrays.items()}
+        )

@@ -1,0 +1,122 @@
+"""Results as netCDF files, written and read a part at a time."""
+
+import itertools
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from batchq.core.errors import BatchqError
+from batchq.store.block import Block
+from batchq.store.destination import resolved, stamp
+from batchq.store.layout import Layout
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+FORMAT_VERSION = 1
+EAGER_BYTES = 2**25  # a result up to this size is read at once, which leaves its file closed
+
+
+def check_version(version: Any, path: str | os.PathLike) -> None:
+    if not isinstance(version, int | np.integer):
+        raise BatchqError(f"{path} is not a batchq result: it has no format_version")
+    if version > FORMAT_VERSION:
+        raise BatchqError(
+            f"{path} has format version {version}, and this batchq reads up to {FORMAT_VERSION}: upgrade it"
+        )
+
+
+def read(path: str | os.PathLike) -> "xr.Dataset":
+    """A stored result. The variables of a large one stay on disk until they are used."""
+    import xarray as xr
+
+    try:
+        files = xr.backends.CachingFileManager(_open, resolved(path), stamp(resolved(path)), mode="r")
+        result = xr.open_dataset(xr.backends.H5NetCDFStore(files, mode="r"), engine="store")
+        try:
+            check_version(result.attrs.get("format_version"), path)
+            if result.nbytes <= EAGER_BYTES:
+                result.load().close()
+        except BaseException:
+            result.close()
+            raise
+    except BatchqError:
+        raise
+    except FileNotFoundError:
+        raise BatchqError(f"there is no file {path}") from None
+    except (OSError, ValueError, KeyError, RuntimeError) as error:
+        raise BatchqError(f"{path} cannot be read as a netCDF file: {error}") from None
+    return result
+
+
+def _open(path: Path, first: tuple[int, ...] | None, mode: str) -> Any:
+    """xarray reopens files by name, and would mix the coordinates of one with the numbers of its successor."""
+    import h5netcdf
+
+    if stamp(path) != first:
+        raise BatchqError(f"{path} has changed since it was opened: load it again")
+    return h5netcdf.File(path, mode, decode_vlen_strings=True)
+
+
+def header_bytes(layout: Layout) -> int:
+    """More than a file needs beside its variables."""
+    arrays = [np.asarray(c[1]) for c in layout.coordinates.values()]
+    texts = [*layout.attributes.values(), *(x for array in arrays if array.dtype.kind in "OU" for x in array.tolist())]
+    text_bytes = sum(len(json.dumps(str(text))) + 64 for text in texts)
+    return 8 * len(layout.seeds) + sum(x.nbytes for x in arrays) + text_bytes + 2**16 * (len(layout.columns) + 2)
+
+
+def write(path: Path, layout: Layout, blocks: Iterable[Block]) -> None:
+    """Write blocks that cover the layout, in any order.
+
+    HDF5 crashes the process after a write that fails, and is slow at small ones. So it only lays the file out, in
+    room that has been tried, and the numbers go straight to their places.
+    """
+    with path.open("wb") as file:
+        file.write(bytes(header_bytes(layout)))
+        file.truncate(file.tell() + layout.nbytes)
+    offsets, written = _lay_out(path, layout), np.zeros(layout.runs, bool)
+    with path.open("r+b") as file:
+        for block in blocks:
+            rows = layout.rows(block)
+            written[rows] = True
+            starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1).tolist()
+            for name, offset in offsets.items():
+                values, size = (
+                    layout.columns[name].fitted(block.variables.get(name), len(block)),
+                    layout.columns[name].nbytes,
+                )
+                for start, stop in itertools.pairwise([*starts, len(block)]):
+                    file.seek(offset + int(rows[start]) * size)
+                    file.write(values[start:stop].data)
+    if not written.all():
+        raise BatchqError(f"{layout.runs - written.sum():,} runs went missing while the result was written")
+
+
+def _lay_out(path: Path, layout: Layout) -> dict[str, int]:
+    """Write all but the variables' numbers, and give the place in the file at which each variable starts."""
+    import h5netcdf
+    import h5py
+
+    frame = layout.frame()
+    frame.to_netcdf(path, engine="h5netcdf")
+    filled = [name for name, column in layout.columns.items() if column.nbytes]
+    with h5netcdf.File(path, "a") as file:
+        labels = file.attrs.pop("coordinates", None)  # they belong on the variables, now that there are some
+        for name, column in layout.columns.items():
+            dtype, dims = np.dtype(column.dtype), tuple(layout.sizes(name))
+            variable = file.create_variable(name, dims, np.int8 if dtype.kind == "b" else dtype)
+            if dtype.kind == "f":
+                variable.attrs["_FillValue"] = dtype.type("nan")
+            if dtype.kind == "b":
+                variable.attrs["dtype"] = "bool"
+            if labels:
+                variable.attrs["coordinates"] = labels
+            if name in filled:
+                variable[(0,) * len(dims)] = 0  # which makes HDF5 choose its place
+    with h5py.File(path) as file:
+        return {name: file[name].id.get_offset() for name in filled}

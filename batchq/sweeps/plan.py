@@ -1,0 +1,78 @@
+"""An experiment, checked and traced: what there is to run, and the shape of its result."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from batchq.core.errors import BatchqError, unknown
+from batchq.core.fingerprints import digest
+from batchq.core.learner import Learner
+from batchq.core.world import World
+from batchq.store.layout import Layout, widest
+from batchq.store.netcdf import FORMAT_VERSION
+from batchq.store.room import check_memory
+from batchq.sweeps import describe
+from batchq.sweeps.budget import Budget, seed_list
+from batchq.sweeps.grid import Grid
+from batchq.sweeps.job import Job
+from batchq.sweeps.recording import BUILT_IN, Recording
+
+DTYPES = ("float64", "float32")
+
+
+class Plan:
+    """Making one is quick, however large it is. `jobs` and `layout` trace the code."""
+
+    def __init__(self, world: World, learner: Any, options: dict[str, Any]) -> None:
+        """`options` are those of `sweep`."""
+        if options["dtype"] not in DTYPES:
+            raise unknown("dtype", options["dtype"], DTYPES)
+        self.budget = Budget.of(options["steps"], options["episodes"], options["windows"])
+        self._recording = Recording.of(options["record"], options["keep_q"])
+        self.grid, self.seeds = Grid(world, learner, [*BUILT_IN, *self._recording.names]), seed_list(options["seeds"])
+        self._limit, self._dtype = options["max_episode_steps"], options["dtype"]
+        self._learner = learner if isinstance(learner, Learner) else self.grid.learners
+        self.runs = self.grid.size * len(self.seeds)
+        self.least_bytes = self.runs * 8 * (self.budget.ends.size + 2)
+        """Of the result."""
+
+    @functools.cached_property
+    def jobs(self) -> list[Job]:
+        check_memory(self.runs, 128 * self.grid.size)
+        with jax.enable_x64(True):
+            variants = self.grid.variants()
+            return [Job(x, self.budget, self._recording, self._limit, np.dtype(self._dtype)) for x in variants]
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        check_memory(self.runs, max(job.run_bytes for job in self.jobs))
+        columns, coordinates = widest(job.columns for job in self.jobs), self.grid.coordinates()
+        own = {dim: size for column in columns.values() for dim, size in column.sizes.items()}
+        for name in own.keys() & {*columns, *coordinates}:
+            raise BatchqError(f"the name {name!r} is used twice in the result: rename a recorder or an Axis")
+        coordinates |= {dim: (dim, np.arange(size)) for dim, size in own.items()}
+        coordinates[self.budget.unit] = self.budget.unit, self.budget.ends
+        return Layout(self.grid.sizes, self.seeds, columns, coordinates, self._attributes())
+
+    def _attributes(self) -> dict[str, Any]:
+        budget, recording = self.budget, self._recording
+        experiment = describe.experiment(
+            world=self.grid.world,
+            learner=self._learner,
+            seeds=self.seeds,
+            steps=budget.steps,
+            episodes=budget.episodes,
+            max_episode_steps=self._limit and int(self._limit),
+            windows=budget.ends.tolist(),
+            record=["visits"] * recording.visits + recording.names,
+            keep_q=recording.keep_q,
+            dtype=self._dtype,
+        )
+        return {
+            "format_version": FORMAT_VERSION,
+            "experiment": experiment,
+            "fingerprint": digest([[job.fingerprint for job in self.jobs], recording.keep_q, recording.names]),
+            "versions": describe.versions(),
+        }

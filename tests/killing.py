@@ -1,0 +1,66 @@
+"""Run by test_faults.py, in a folder: kills sweeps and merges with SIGKILL, and keeps a copy of what each leaves.
+
+Each victim is forked before JAX has started, to save on imports. It dies at a seeded line of the code that saves.
+"""
+
+import importlib
+import os
+import random
+import shutil
+import signal
+import sys
+
+import batchq as bq
+
+MOMENTS = ["describe", "save", "save", "_survey_progress", "save", "write", "_lay_out", "dataset", "clear"]
+LINES = {"write": 600, "dataset": 900, "clear": 8, "merge": 1400}
+
+
+def sweep(seeds, out=None, **options):
+    learner = bq.learners.Sarsa(alpha=[0.1, 0.5])
+    return bq.sweep(bq.worlds.Cliff(columns=3), learner, seeds=seeds, episodes=6, windows=3, out=out, **options)
+
+
+def killed(work, function, calls, lines):
+    """Whether `work` was killed, some lines of the store's code after some calls to one of its functions."""
+
+    def trace(frame, event, argument):
+        nonlocal calls, lines
+        if not frame.f_globals.get("__name__", "").startswith("batchq.store"):
+            return None
+        calls -= event == "call" and frame.f_code.co_name == function
+        lines -= event == "line" and calls <= 0
+        if lines < 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return trace
+
+    if not (child := os.fork()):
+        sys.settrace(trace)
+        work()
+        os._exit(0)
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert code in (0, -signal.SIGKILL)
+    return bool(code)
+
+
+def main(kind, rounds):
+    chance, seeds = random.Random(0), 4
+    for number in range(rounds):
+        if kind == "merge":
+            function, calls = "merge", 1
+            work = lambda: bq.merge(["a.nc", "b.nc"], "live/out.nc", overwrite=True)  # noqa: E731
+        else:
+            function, threads = MOMENTS[number % len(MOMENTS)], chance.randint(1, 3)
+            calls, seeds = chance.randint(1, 4) if function == "save" else 1, seeds + (function in LINES)
+            work = lambda: sweep(seeds, "live/out.nc", threads=threads, device="cpu")  # noqa: B023, E731
+        if killed(work, function, calls, chance.randrange(LINES.get(function, 30))):
+            shutil.copytree("live", f"killed-{number:03}")
+
+
+if __name__ == "__main__":
+    for module in ("xarray", "h5netcdf", "filelock", "batchq.engines.fused.engine"):
+        importlib.import_module(module)
+    sys.modules["xarray"].Dataset({"x": ("y", [1.0])}).to_netcdf(engine="h5netcdf")  # which imports more
+    sys.modules["batchq.sweeps.sweep"].SAVE_SECONDS = 0
+    os.mkdir("live")
+    main(sys.argv[1], int(sys.argv[2]))

@@ -1,0 +1,90 @@
+"""A real scheduler and two worker processes, on loopback. It is one test, since they take seconds to start."""
+
+import inspect
+import os
+import runpy
+import signal
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from examples import Corridor
+from stopping import agrees, stopped_after
+
+import batchq as bq
+from batchq.store.resume import OnDisk
+
+distributed = pytest.importorskip("distributed")
+SOURCE = "import jax.numpy as jnp\nimport batchq as bq\n" + inspect.getsource(Corridor)
+LEARNER, OPTIONS = bq.learners.Sarsa(alpha=[0.1, 0.5]), {"seeds": 40, "episodes": 20, "windows": 4}
+
+
+@pytest.fixture
+def client(tmp_path_factory):
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "local_directory": tmp_path_factory.mktemp("dask"),
+    }
+    with (
+        distributed.LocalCluster(
+            n_workers=2, threads_per_worker=1, scheduler_kwargs={"dashboard": False}, **options
+        ) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        yield client
+
+
+def test_a_cluster_gives_the_local_bits_whatever_befalls_it(client, batchq):
+    # A world from a script, with parameters that are not its defaults, and a recorder that is a closure.
+    Path("script.py").write_text(SOURCE)
+    world, bonus = runpy.run_path("script.py", run_name="__main__")["Corridor"](slip=[0.2, 0.4], length=5), 3
+    options = OPTIONS | {"record": {"bonus": bq.Sum(lambda t: bonus * t.action)}}
+    local = bq.sweep(world, LEARNER, **options)
+    assert bq.sweep(world, LEARNER, **options, executor=client).identical(local)
+
+    # It is stopped, and while it carries on, a worker is killed with blocks in hand.
+    with stopped_after(3):
+        bq.sweep(world, LEARNER, **options, executor=client, out="a.nc")
+    so_far = bq.load("a.nc", partial=True)
+    assert agrees(so_far, local) and so_far.steps_run.all() and not so_far.finished.all()
+    victims, keep = list(client.run(os.getpid).values())[:1], OnDisk.keep
+
+    def keep_and_kill(self, block):
+        keep(self, block)
+        while victims:
+            os.kill(victims.pop(), getattr(signal, "SIGKILL", signal.SIGTERM))
+
+    with mock.patch.object(OnDisk, "keep", keep_and_kill), mock.patch("batchq.sweeps.sweep.SAVE_SECONDS", 0):
+        assert bq.sweep(world, LEARNER, **options, executor=client, out="a.nc").identical(local) and not victims
+
+    # The command line, with a world in files that the workers cannot import.
+    Path("passage.py").write_text(SOURCE)
+    Path("cellar.py").write_text("import passage\nclass Cellar(passage.Corridor):\n    length: int = 3")
+    line = "sweep cellar.py:Cellar --world slip=0.3 --seeds 5 --steps 50 --out"
+    assert batchq(f"{line} far.nc --scheduler {client.scheduler.address}")[0] == batchq(f"{line} near.nc")[0] == 0
+    assert bq.load("far.nc").identical(bq.load("near.nc"))
+
+    class Wayward(Corridor):
+        def observe(self, state):
+            return state + 6
+
+    with pytest.raises(bq.Fault, match="seed 7"):
+        bq.sweep(Wayward(), LEARNER, seeds=[7], steps=1000, executor=client)
+
+    home = os.getpid()
+
+    class Homesick(Corridor):
+        def start(self, chance):
+            return int(os.getpid() == home)
+
+    with pytest.raises(bq.BatchqError, match="a worker traces other code"):
+        bq.sweep(Homesick(), LEARNER, seeds=1, steps=10, executor=client)
+    assert not client.run_on_scheduler(
+        lambda dask_scheduler: [x for x in dask_scheduler.worker_plugins if "batchq" in x]
+    )
+
+
+def test_only_a_client_will_do():
+    with pytest.raises(bq.BatchqError, match="executor must be a Dask client"):
+        bq.sweep(Corridor(), LEARNER, **OPTIONS, executor="tcp://127.0.0.1:8786")
