@@ -37,6 +37,9 @@ class Stream(IntEnum):
     REPLAN = 6
 
 
+_traced_once = jax.jit(threefry, inline=True)  # tracing it anew for each draw would take a fifth of a small sweep
+
+
 def addresses(stream: Stream, words: int) -> np.ndarray:
     """Where the blocks that hold a stream's first words lie within a step."""
     if words > 2 * _BLOCKS_A_STREAM:
@@ -47,7 +50,7 @@ def addresses(stream: Stream, words: int) -> np.ndarray:
 def blocks(key: Pair, time: Array, where: np.ndarray) -> Pair:
     """The blocks at some addresses of a step. The counter is 48 bits of time and 16 of address."""
     low, high = halves(time)
-    return threefry(key, (low, high << 16 | where))
+    return _traced_once(key, (low, high << 16 | where))
 
 
 def in_order(pair: Pair) -> Array:
