@@ -81,6 +81,7 @@ def assert_engines_agree(world, learner, **options):
     ],
     ids=name,
 )
+@pytest.mark.slow
 def test_the_same_bits_over_a_million_steps(world, learner, options):
     assert_engines_agree(world, learner, steps=1_000_000, **options)
 

@@ -67,6 +67,7 @@ def test_the_scan_engine_lowers_for_cuda_with_a_fixed_trip_count_and_no_tf32():
     [*gpu_check.built_ins(), (Bazaar(), ExpectedSarsa())],
     ids=name,
 )
+@pytest.mark.slow
 def test_the_ptx_assembles_and_rounds_every_operation(world, learner):
     try:
         ptx = gpu_check.ptx_of(world, learner)

@@ -124,6 +124,7 @@ def test_van_hasselt_s_grid():
     assert (error > reach).sel(learner="QLearning").all() and (error < -reach).sel(learner="DoubleQ").all()
 
 
+@pytest.mark.slow
 def test_optimism_and_posterior_sampling_find_what_dithering_misses():
     sarsa, *planners = 5000 * exploration.river(seeds=8).mean_reward.median("seed")
     assert sarsa < 100_000 and min(planners) > 1_000_000

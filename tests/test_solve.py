@@ -27,6 +27,7 @@ def test_published_values(method):
     assert_allclose(bq.solve(forest, 0.9, method=method).v, [26.244, 29.484, 33.484])
 
 
+@pytest.mark.slow
 def test_the_marked_track():
     his = [2] * 4 + [0] * 6
     assert round(bq.evaluate(MarkedTrack(), his).reward_rate, 6) == 0.343515

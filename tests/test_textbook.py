@@ -71,6 +71,7 @@ def test_r_max_hopes_until_it_knows():
     assert_allclose(table(learner.replace(r_max=-1), 1), -1)
 
 
+@pytest.mark.slow
 def test_the_posterior_s_moments(x64):
     n, weights = 50_000, np.array([0.01, 0.5, 3, 20])
     p, mean = jax.jit(lambda: dirichlet(jnp.tile(weights, (n, 1)), sampler()))(), weights / weights.sum()

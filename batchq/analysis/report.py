@@ -39,6 +39,7 @@ th { position: sticky; top: 0; background: #fff }
 pre { background: #f4f4f4; padding: 1rem; white-space: pre-wrap; overflow-wrap: anywhere }
 """
 _MOST_HEAT_MAPS, _MOST_SETTINGS, _MOST_ROWS = 3, 8, 500
+_CURVE_BYTES, _FEWEST_SEEDS = 2**27, 100  # larger curves are drawn from fewer seeds, to spare memory
 
 
 def report(result: xr.Dataset, out: str | os.PathLike, *, overwrite: bool = False) -> None:
@@ -91,8 +92,12 @@ def _plots(result: xr.Dataset) -> Iterator[tuple[str, Callable]]:
     if not np.isfinite(scores).any():
         return
     for curve in ("reward" if metric == "mean_reward" else metric, "policy_value", "regret", "q_error"):
-        if curve in result and np.isfinite(result[curve]).any():
-            yield f"The {caption(curve)} as learning goes on.", partial(plot.curves, result, curve)
+        if curve in result:
+            most = max(_FEWEST_SEEDS, result.seed.size * _CURVE_BYTES // result[curve].nbytes)
+            some = result.isel(seed=slice(most), missing_dims="ignore")
+            which = f", over the first {some.seed.size:,} seeds" * (some.seed.size < result.seed.size)
+            if np.isfinite(some[curve]).any():
+                yield f"The {caption(curve)} as learning goes on{which}.", partial(plot.curves, some, curve)
     yield f"How the {what} differs from seed to seed.", partial(plot.distribution, result, metric)
 
     names = [name for name in settings(scores) if np.unique(scores[name].astype(str)).size > 1]

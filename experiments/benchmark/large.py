@@ -45,9 +45,8 @@ def compare(lines):
     taken = [[command(*line) for line in lines.values()] for _ in range(ROUNDS)]
     for name, measures in zip(lines, zip(*taken, strict=True), strict=True):
         seconds, peaks = zip(*measures, strict=True)
-        print(
-            f"{name:44} {statistics.median(seconds):6.1f} s ({min(seconds):.1f} to {max(seconds):.1f}), {max(peaks):5.0f} MiB"
-        )
+        spread = f"{min(seconds):.1f} to {max(seconds):.1f}"
+        print(f"{name:44} {statistics.median(seconds):6.1f} s ({spread}), {max(peaks):5.0f} MiB")
 
 
 def saving():
@@ -56,6 +55,7 @@ def saving():
         "14,400 runs of 500,000 steps": (10, 14_400, 500_000),
         "4,096 runs of 10,000,000 steps": (10, 4096, 10**7),
         "the same with tables of 500 x 3": (500, 4096, 10**7),
+        "1,000,000 runs of 100,000 steps": (10, 10**6, 100_000),
         "1,000,000 runs of 20,000 steps": (10, 10**6, 20_000),
     }
     spent = []
@@ -122,20 +122,19 @@ def dask():
 
 
 def blocks():
-    """Processor time for each further block, from sweeps of one step a window."""
+    """Processor time for a thousand more blocks, whose runs are short."""
 
     def seconds(count):
         before = [sum(process.cpu_times()[:2]) for process in (scheduler, psutil.Process())]
         options = {"seeds": count * runs, "steps": 100, "executor": client, "out": "a.nc"}
-        with mock.patch("batchq.sweeps.work.REMOTE_STEPS", runs * 100), mock.patch.object(OnDisk, "dataset", stop):
-            with contextlib.suppress(StopIteration):
-                bq.sweep(bq.worlds.Track(), bq.learners.ExpectedSarsa(), **options)
+        with mock.patch("batchq.sweeps.work.REMOTE_STEPS", runs * 100), no_last_write, contextlib.suppress(EOFError):
+            bq.sweep(bq.worlds.Track(), bq.learners.ExpectedSarsa(), **options)
         after = [sum(process.cpu_times()[:2]) for process in (scheduler, psutil.Process())]
         for file in Path("a.nc.partial").iterdir():
             file.unlink()
         return [b - a for a, b in zip(before, after, strict=True)]
 
-    stop = mock.Mock(side_effect=StopIteration)  # the last write happens once, and is not a block's cost
+    no_last_write = mock.patch.object(OnDisk, "dataset", side_effect=EOFError)  # it comes when the workers are done
     with cluster() as (client, scheduler):
         for runs in (256, FusedOnCpu.largest_block):
             _, few, many = map(seconds, (4, 100, 1100))
