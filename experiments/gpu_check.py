@@ -4,7 +4,6 @@ Run:  python experiments/gpu_check.py
 """
 
 import importlib.util
-import inspect
 import os
 import re
 import shutil
@@ -23,6 +22,7 @@ from benchmark import ours
 from simulated_card import LooksLikeACard, simulated
 
 import batchq as bq
+from batchq.cli.catalogue import built_in
 from batchq.core.program import PER_RUN, Limit, Program
 from batchq.core.step import Rules
 from batchq.engines.base import Unsupported
@@ -60,12 +60,8 @@ def agreement(result, expected):
 
 
 def built_ins():
-    def of(module, role):
-        found = [getattr(module, name) for name in module.__all__]
-        return [x() for x in found if inspect.isclass(x) and issubclass(x, role) and x.ready_made()]
-
-    pairs = [(world, ExpectedSarsa()) for world in of(bq.worlds, bq.World)]
-    return pairs + [(Trap(), learner) for learner in of(bq.learners, bq.Learner)]
+    pairs = [(world(), ExpectedSarsa()) for world in built_in(bq.World).values()]
+    return pairs + [(Trap(), learner()) for learner in built_in(bq.Learner).values()]
 
 
 def ptx_of(world, learner):

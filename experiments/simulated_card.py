@@ -106,8 +106,7 @@ class Driver:
 
 def for_the_host(kernel):
     """In place of PTX: the same thread's code, with its index as an argument."""
-    names = {"pointers": ", ".join(kernel.pointers), "arguments": kernel.arguments}
-    return kernel.text + (cuda.ONE_THREAD + ENTRY).format(**names)
+    return kernel.text + (cuda.ONE_THREAD + ENTRY).format(pointers=", ".join(kernel.pointers))
 
 
 class LooksLikeACard:

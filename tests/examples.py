@@ -1,11 +1,11 @@
 """Worlds and learners as users write them, and the lists that the contract suite goes through."""
 
-import inspect
 
 import jax.numpy as jnp
 import numpy as np
 
 import batchq as bq
+from batchq.cli.catalogue import built_in
 
 
 class Corridor(bq.World):
@@ -81,13 +81,8 @@ class Scribe(bq.Learner):
         return memory["sum"] / jnp.maximum(memory["count"], 1)
 
 
-def built_in(module, role):
-    found = [getattr(module, name) for name in module.__all__]
-    return [x() for x in found if inspect.isclass(x) and issubclass(x, role) and x.ready_made()]
-
-
-WORLDS = built_in(bq.worlds, bq.World)
-LEARNERS = built_in(bq.learners, bq.Learner)
+WORLDS = [cls() for cls in built_in(bq.World).values()]
+LEARNERS = [cls() for cls in built_in(bq.Learner).values()]
 
 
 def name(component):

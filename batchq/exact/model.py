@@ -56,6 +56,13 @@ class Model:
         return Views(distinct[:, 0], distinct[:, 1:].astype(bool), of_node.ravel())
 
     @cached_property
+    def met(self) -> np.ndarray:
+        """(observed state, action): the pairs that a run can take."""
+        met = np.zeros((self.n_states, self.n_actions), bool)
+        np.logical_or.at(met, self.observed[~self.terminal], self.allowed[~self.terminal])
+        return met
+
+    @cached_property
     def uniform(self) -> np.ndarray:
         """The policy that draws from all allowed actions."""
         return self.allowed / self.allowed.sum(axis=1, keepdims=True)

@@ -106,11 +106,10 @@ def _allowed(world: World, shape: tuple[int, ...]) -> np.ndarray:
     from batchq.exact.search import model
 
     try:
-        exact, allowed = model(world), np.zeros(shape, bool)
+        met = model(world).met
     except NotEnumerable:
         return np.ones(shape, bool)
-    np.logical_or.at(allowed, exact.observed[~exact.terminal], exact.allowed[~exact.terminal])
-    return allowed
+    return np.pad(met, [(0, size - own) for size, own in zip(shape, met.shape, strict=True)])
 
 
 def policies(result: xr.Dataset, world: World | None = None, most: int = 20) -> xr.Dataset:

@@ -25,8 +25,8 @@ class OnDisk:
     def __init__(self, progress: Progress, layout: Layout, overwrite: bool) -> None:
         self.progress, self.layout, self._overwrite = progress, layout, overwrite
         self._fingerprint, self._stamp = layout.attributes["fingerprint"], stamp(progress.out)
-        self.done = np.zeros(layout.runs, bool)
-        """For each row of the layout."""
+        self.done = self.taken = np.zeros(layout.runs, bool)
+        """For each row of the layout: whether it is finished, and whether it is finished or part-way."""
         self.part_way: dict[Path, np.ndarray] = {}
         """The rows that each saved block is furthest ahead with."""
         self.used = 0
@@ -75,7 +75,7 @@ class OnDisk:
                 unfinished.append((file, rows[rows >= 0], block.state["used"][rows >= 0]))
 
         # Blocks overlap if a sweep was cut up anew, for other threads.
-        taken = self.done.copy()
+        self.taken = taken = self.done.copy()
         for file, rows, used in sorted(unfinished, key=lambda x: -x[2].sum() / max(1, x[2].size)):
             if (mine := ~taken[rows]).any():
                 self.part_way[file], taken[rows] = rows[mine], True

@@ -83,9 +83,7 @@ class QError:
         if table.shape != shape:
             raise BatchqError(f"the target must have the shape of the learner's table, {shape}, got {table.shape}")
 
-        met: Any = np.zeros((model.n_states, model.n_actions), bool)
-        np.logical_or.at(met, model.observed[~model.terminal], model.allowed[~model.terminal])
-        met = met if rank == 2 else met.any(axis=1)
+        met = model.met if rank == 2 else model.met.any(axis=1)
         for place in np.argwhere(met & ~np.isfinite(table)):
             raise BatchqError(f"the target is {table[*place]} in state {place[0]}, so no table can come near it")
         return np.where(met, table, np.nan)

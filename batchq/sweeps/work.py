@@ -15,7 +15,7 @@ from batchq.sweeps.job import Job
 from batchq.sweeps.plan import Plan
 
 BYTES_A_RUN = 64  # of memory, with `out`: which runs are done, their seeds, and what a summary takes
-REMOTE_STEPS, REMOTE_RUNS = 10**9, 256  # on a cluster, a block that has both is large enough
+REMOTE_STEPS, REMOTE_RUNS = 10**9, 256  # on a cluster of CPUs, a block that has both is large enough
 
 
 def check_room(runs: int, nbytes: int, out: Path | None, working: int = 0) -> None:
@@ -41,8 +41,8 @@ class Work:
 
     def block_size(self, job: Job, runs: int) -> int:
         """As large as suits the engine, and such that every thread gets as many blocks."""
-        _, largest, multiple = self._placements[job]
-        if self._executor.remote and job.budget.steps and largest <= 8 * REMOTE_RUNS:  # more workers may join
+        attributes, largest, multiple = self._placements[job]
+        if self._executor.remote and job.budget.steps and attributes["device"] == "cpu":  # more workers may join
             largest = min(largest, max(REMOTE_RUNS, REMOTE_STEPS // job.budget.steps))
         size = math.ceil(runs / (self._slots * math.ceil(runs / (self._slots * largest))))
         return math.ceil(size / multiple) * multiple
@@ -66,24 +66,24 @@ class Work:
 
     def tasks(self) -> Iterator[Task]:
         """Made as they are needed, so that memory does not grow with the sweep."""
-        saved, seeds = self._saved, len(self._plan.seeds)
-        taken = saved.done.copy() if saved else np.zeros(self._plan.runs, bool)
+        taken = self._saved.taken if self._saved else np.zeros(self._plan.runs, bool)
         for job, runs in self.runs.items():
-            begun = (
-                {file: rows for file, rows in saved.part_way.items() if rows[0] // seeds in job.variant.cells}
-                if saved
-                else {}
-            )
-            if saved and begun:
-                # A saved block can be split, but not joined to another: their runs are at different steps.
-                counts, multiple = [rows.size for rows in begun.values()], self._placements[job].multiple
-                size = min(self.block_size(job, runs), math.ceil(max(counts) / multiple) * multiple)
-                for file, rows in begun.items():
-                    block, taken[rows], runs = saved.resumed(file), True, runs - rows.size
-                    yield from (Task(job, block[at : at + size], size) for at in range(0, len(block), size))
+            for task in self._resumed(job, self._saved) if self._saved else ():
+                runs -= len(task.block)
+                yield task
             if runs:
                 size = self.block_size(job, runs)
                 yield from (Task(job, self._plan.layout.block(rows), size) for rows in self._rows(job, taken, size))
+
+    def _resumed(self, job: Job, saved: OnDisk) -> Iterator[Task]:
+        """Saved blocks are split if that keeps more threads busy. They cannot be joined, being at different steps."""
+        seeds, (_, largest, multiple) = len(self._plan.seeds), self._placements[job]
+        if sizes := {file: rows.size for file, rows in saved.part_way.items() if rows[0] // seeds in job.variant.cells}:
+            widest = max(sizes.values())
+            parts = max(math.ceil(widest / largest), round(self._slots * widest / self.runs[job]))
+            size = math.ceil(widest / parts / multiple) * multiple
+            for block in map(saved.resumed, sizes):
+                yield from (Task(job, block[at : at + size], size) for at in range(0, len(block), size))
 
     def _rows(self, job: Job, taken: np.ndarray, size: int) -> Iterator[np.ndarray]:
         """A job's rows that are not taken, `size` at a time."""

@@ -37,17 +37,8 @@ entry:
   {enter}
   br label %group
 group:
-  %first = phi i64 [0, %entry], [%next_first, %group_done]
-  br label %one_leg
-one_leg:
-  %leg = phi i64 [0, %group], [%next_leg, %one_leg]
-  %length = getelementptr i64, ptr %lengths, i64 %leg
-  %steps = load i64, ptr %length
-  call void @advance({arguments})
-  %next_leg = add i64 %leg, 1
-  %more_legs = icmp slt i64 %next_leg, %legs
-  br i1 %more_legs, label %one_leg, label %group_done
-group_done:
+  %first = phi i64 [0, %entry], [%next_first, %group]
+  call void @legs({pointers}, i64 %runs, ptr %lengths, i64 %legs, i64 %first)
   %next_first = add i64 %first, {lanes}
   %more_runs = icmp slt i64 %next_first, %runs
   br i1 %more_runs, label %group, label %done
@@ -101,8 +92,8 @@ class Machine(NamedTuple):
 def wrapped(kernel: Kernel, lanes: int, machine: Machine) -> str:
     """The kernel, and a function that takes every group of lanes through it."""
     (enter, leave), tuning = _FLUSH_TO_ZERO[machine.family], '"tune-cpu"="x86-64-v4"' if machine.in_order else ""
-    names = {"pointers": ", ".join(kernel.pointers), "arguments": kernel.arguments}
-    return kernel.text + _WRAPPER.format(**names, lanes=lanes, enter=enter, leave=leave, tuning=tuning)
+    pointers = ", ".join(kernel.pointers)
+    return kernel.text + _WRAPPER.format(pointers=pointers, lanes=lanes, enter=enter, leave=leave, tuning=tuning)
 
 
 def machine_code(text: str, machine: Machine) -> Any:

@@ -20,15 +20,10 @@ ONE_THREAD = """
 define internal void @one_thread({pointers}, i64 %runs, ptr %lengths, i64 %legs, i64 %first) #0 {{
 entry:
   %inside = icmp slt i64 %first, %runs
-  br i1 %inside, label %one_leg, label %done
-one_leg:
-  %leg = phi i64 [0, %entry], [%next_leg, %one_leg]
-  %length = getelementptr i64, ptr %lengths, i64 %leg
-  %steps = load i64, ptr %length
-  call void @advance({arguments})
-  %next_leg = add i64 %leg, 1
-  %more = icmp slt i64 %next_leg, %legs
-  br i1 %more, label %one_leg, label %done
+  br i1 %inside, label %run, label %done
+run:
+  call void @legs({pointers}, i64 %runs, ptr %lengths, i64 %legs, i64 %first)
+  br label %done
 done:
   ret void
 }}
@@ -53,7 +48,7 @@ def target(largest_leaf: int) -> Target:
 
 
 def ptx(kernel: Kernel) -> str:
-    names = {"pointers": ", ".join(kernel.pointers), "arguments": kernel.arguments, "threads": THREADS}
+    names = {"pointers": ", ".join(kernel.pointers), "threads": THREADS}
     with LOCK:
         module, machine = _NVPTX.optimised(kernel.text + (ONE_THREAD + _ENTRY).format(**names))
         return machine.emit_assembly(module)

@@ -1,4 +1,4 @@
-"""A loop over a step as one LLVM function, `@advance`, and where it expects its arrays.
+"""A loop over a step as one LLVM function, `@advance`, and where it expects its arrays. `@legs` calls it for each leg.
 
 It advances the runs from `%first` on, one to a lane, by `%steps` steps. Tables change in place. Every other
 leaf is read from row `%leg` of one array and written to that row of another, so that a caller can take a
@@ -28,6 +28,23 @@ from batchq.engines.fused.memory import (
     stored_type,
     to_stored,
 )
+
+_LEGS = """
+define internal void @legs({pointers}, i64 %runs, ptr %lengths, i64 %legs, i64 %first) alwaysinline nounwind {{
+entry:
+  br label %one_leg
+one_leg:
+  %leg = phi i64 [0, %entry], [%next_leg, %one_leg]
+  %length = getelementptr i64, ptr %lengths, i64 %leg
+  %steps = load i64, ptr %length
+  call void @advance({arguments})
+  %next_leg = add i64 %leg, 1
+  %more = icmp slt i64 %next_leg, %legs
+  br i1 %more, label %one_leg, label %done
+done:
+  ret void
+}}
+"""
 
 
 class Target(NamedTuple):
@@ -79,7 +96,8 @@ class Kernel:
 
     @property
     def text(self) -> str:
-        return f"define internal void @advance({self.arguments}) #0 {{\n{self.body}\nret void\n}}\n"
+        legs = _LEGS.format(pointers=", ".join(self.pointers), arguments=self.arguments)
+        return f"define internal void @advance({self.arguments}) #0 {{\n{self.body}\nret void\n}}\n" + legs
 
 
 class Loop:
