@@ -1,6 +1,5 @@
 """Worlds and learners as users write them, and the lists that the contract suite goes through."""
 
-
 import jax.numpy as jnp
 import numpy as np
 

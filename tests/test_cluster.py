@@ -15,6 +15,7 @@ import batchq as bq
 from batchq.store.resume import OnDisk
 
 distributed = pytest.importorskip("distributed")
+Parcel = pytest.importorskip("batchq.sweeps.cluster").Parcel
 SOURCE = "import jax.numpy as jnp\nimport batchq as bq\n" + inspect.getsource(Corridor)
 LEARNER, OPTIONS = bq.learners.Sarsa(alpha=[0.1, 0.5]), {"seeds": 40, "episodes": 20, "windows": 4}
 
@@ -43,6 +44,8 @@ def test_a_cluster_gives_the_local_bits_whatever_befalls_it(client, batchq):
     local = bq.sweep(world, LEARNER, **options)
     assert bq.sweep(world, LEARNER, **options, executor=client).identical(local)
 
+    client.register_plugin(Parcel([], "auto", "cpu", sender="a client that was killed"))
+
     # It is stopped, and while it carries on, a worker is killed with blocks in hand.
     with stopped_after(3):
         bq.sweep(world, LEARNER, **options, executor=client, out="a.nc")
@@ -59,8 +62,12 @@ def test_a_cluster_gives_the_local_bits_whatever_befalls_it(client, batchq):
         assert bq.sweep(world, LEARNER, **options, executor=client, out="a.nc").identical(local) and not victims
 
     # The command line, with a world in files that the workers cannot import.
+    Path("tools").mkdir()
+    Path("tools/sums.py").write_text("import functools\n@functools.cache\ndef count(n): return n and 1 + count(n - 1)")
     Path("passage.py").write_text(SOURCE)
-    Path("cellar.py").write_text("import passage\nclass Cellar(passage.Corridor):\n    length: int = 3")
+    Path("cellar.py").write_text(
+        "import passage, tools.sums\nclass Cellar(passage.Corridor):\n    def start(s, _): return tools.sums.count(2)"
+    )
     line = "sweep cellar.py:Cellar --world slip=0.3 --seeds 5 --steps 50 --out"
     assert batchq(f"{line} far.nc --scheduler {client.scheduler.address}")[0] == batchq(f"{line} near.nc")[0] == 0
     assert bq.load("far.nc").identical(bq.load("near.nc"))

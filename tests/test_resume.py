@@ -34,6 +34,9 @@ def test_a_stopped_sweep_carries_on_part_way_on_other_threads(case, tmp_path):
     so_far = bq.load(out, partial=True)
     assert agrees(so_far, whole) and so_far.reward.notnull().any() and not so_far.finished.any()
 
+    with pytest.raises(bq.BatchqError, match="74 of these runs are unfinished"):
+        bq.stats.best(so_far)
+
     with runs_begun() as begun:
         assert run(out=out, threads=5).identical(whole)
     assert not begun and list(tmp_path.iterdir()) == [out]
@@ -123,6 +126,29 @@ def test_a_fingerprint_sees_every_constant_however_deep(x64):
     functions = [inner(table), inner(nudged), lambda x: x + 0.1, lambda x: x + np.nextafter(0.1, 1), lambda x: x - 0.1]
     assert len({fingerprint(function, 1.0) for function in functions}) == 5
     assert fingerprint(inner(table), 1.0) == fingerprint(inner(table.copy()), 1.0)
+
+
+def test_a_fingerprint_sees_into_a_callback(x64):
+    def paying(amount):
+        return lambda x: jax.pure_callback(lambda y: y + amount, x, x)
+
+    assert fingerprint(paying(1), 1.0) == fingerprint(paying(1), 1.0) != fingerprint(paying(100), 1.0)
+
+
+def test_an_exact_target_counts_in_every_cell_and_the_place_of_a_table_does_not(tmp_path):
+    for name in ("here.csv", "there.csv"):
+        (tmp_path / name).write_text("state,action,next_state,probability,reward\n0,0,0,1,1\n0,1,0,1,0")
+
+    def run(table, seeds, target):
+        world, learner = bq.worlds.from_csv(tmp_path / table), Sarsa(epsilon=[0, 0.3])
+        return bq.sweep(
+            world, learner, seeds=seeds, steps=5, record={"error": bq.QError(target)}, out=tmp_path / "a.nc"
+        )
+
+    run("here.csv", 1, "own")
+    with pytest.raises(bq.BatchqError, match="recorder has been edited"):
+        run("here.csv", 2, "optimal")
+    assert run("there.csv", 1, "own").seed.size == 1
 
 
 def test_a_job_array_merges_into_the_whole_sweep(batchq, tmp_path):

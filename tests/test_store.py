@@ -88,11 +88,19 @@ def test_format_version_1_opens_whole_and_can_be_grown(tmp_path):
     assert stored.equals(whole.isel(seed=slice(3)))
     assert run(seeds=5, out=shutil.copy(DATA / "format_1.nc", tmp_path)).identical(whole)
 
+    class QLearning(bq.learners.QLearning):
+        """Without a fingerprint, a namesake could be anything."""
+
+    learners["greedy"] = QLearning(gamma=1, ties="last")
+    with pytest.raises(bq.BatchqError, match="no telling"):
+        run(seeds=5, out=shutil.copy(DATA / "format_1.nc", tmp_path))
+
     so_far = bq.load(DATA / "format_1_unfinished.nc", partial=True)
     assert so_far.finished.sum() == 6 and so_far.isel(config=[0, 1]).drop_vars("finished").equals(
         stored.isel(config=[0, 1])
     )
     assert so_far.steps_run[2].all() and so_far.mean_reward[2].isnull().all()
+    assert bq.plot.curves(so_far).get_title("left") == "unfinished" and bq.stats.best(so_far.isel(config=[0, 1])).params
 
 
 def test_load_says_what_is_wrong(tmp_path):

@@ -11,6 +11,7 @@ from batchq.analysis import stored
 from batchq.analysis.cells import select, settings, words
 from batchq.core.errors import BatchqError, Fault
 from batchq.core.rollout import rollout
+from batchq.store.loading import check_finished
 from batchq.store.room import check_memory
 from batchq.sweeps.job import DEFAULT_STEP_LIMIT
 
@@ -40,6 +41,7 @@ def replay(result: xr.Dataset, *, world: Any = None, learner: Any = None, **wher
         names = [name for name in (*settings(run.mean_reward), "seed") if np.unique(run[name].astype(str)).size > 1]
         raise BatchqError(f"say which run to replay: give a value for {' and '.join(names)}")
 
+    check_finished(run)
     label = run["learner"].item() if "learner" in run.coords else None
     world = _component("world", world, asked["world"], run)
     learner = _component("learner", learner, stored.learner_of(asked["learner"], label), run)

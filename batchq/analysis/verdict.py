@@ -44,7 +44,11 @@ def _judged(result: xr.Dataset, metric: str) -> list[str]:
     runs = select(scores, best.params)
     if runs.ndim == 1 and runs.size >= stats.seeds_for_tolerance() and np.isfinite(runs).all():
         band = tuple(map(float, stats.tolerance_interval(runs)))
-        sentences.append("Nine in ten of its runs lie between {} and {}.".format(*(figure(x, x, band) for x in band)))
+        sentences.append(
+            "Nine in ten of its runs lie between {} and {}.".format(
+                *(figure(x, max(map(abs, band)), band) for x in band)
+            )
+        )
     return sentences + best.notes
 
 
@@ -52,7 +56,7 @@ def figure(value: float, size: float, interval: tuple[float, ...] = (0, 0)) -> s
     """A number to four significant digits of `size`, or as many as tell an interval's ends apart."""
     if not np.isfinite(value):
         return text(value)
-    widths = [x for x in (abs(size) / 1000, interval[1] - interval[0]) if 0 < x < np.inf]
+    widths = [x for x in (abs(size) / 1000, interval[1] - interval[0]) if 1e-12 * abs(size) < x < np.inf]
     return f"{value:,.{int(np.clip(-np.floor(np.log10(min(widths, default=0.01))), 0, 10))}f}"
 
 

@@ -1,8 +1,11 @@
 """Digests of data and of traced code, the same in every process."""
 
+import functools
 import hashlib
+import inspect
 import re
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 import jax
@@ -30,15 +33,45 @@ def digest(value: Any) -> str:
         value = jax.random.key_data(value)
     if isinstance(value, list | tuple):
         content = f"[{','.join(map(digest, value))}]".encode()
-    elif hasattr(value, "__array__") and not isinstance(value, type):
+    elif hasattr(value, "__array__") and not isinstance(value, type | jax.core.Tracer):
         array = np.asarray(value)
         content = f"{array.dtype}{array.shape}".encode() + array.tobytes()
     else:
-        content = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value)).encode()
+        content = without_addresses(repr(value)).encode()
     return hashlib.sha256(content).hexdigest()
+
+
+def without_addresses(text: str) -> str:
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", text)
 
 
 def _named(eqn: JaxprEqn, operands: list[Any]) -> list[str]:
     """An equation's results, each called by a digest of how it was made."""
-    made = digest([eqn.primitive.name, sorted(eqn.params.items()), operands])
+    called = _python(getattr(eqn.params.get("callback"), "callback_func", None), set())
+    made = digest([eqn.primitive.name, sorted(eqn.params.items()), called, operands])
     return [f"{made}.{index}" for index in range(len(eqn.outvars))]
+
+
+def _python(value: Any, seen: set[int]) -> Any:
+    """What tracing cannot see of a callback: its bytecode, and the functions and data that it names."""
+    if isinstance(value, functools.partial):
+        return _python([value.func, value.args, value.keywords], seen)
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_names, _python(value.co_consts, seen)]
+    if isinstance(value, dict | list | tuple):
+        return [_python(item, seen) for item in (value.items() if isinstance(value, dict) else value)]
+    if isinstance(value, set | frozenset):
+        return sorted(map(digest, value))
+    function = inspect.unwrap(getattr(value, "__func__", value)) if callable(value) else None
+    if not inspect.isfunction(function):
+        return value.__name__ if inspect.ismodule(value) or inspect.isclass(value) else value
+    if id(function) in seen or "site-packages" in function.__code__.co_filename:
+        return function.__name__
+    seen.add(id(function))
+    named = [function.__globals__.get(name) for name in _names(function.__code__)]
+    held = [cell.cell_contents for cell in function.__closure__ or ()]
+    return _python([function.__code__, function.__defaults__, function.__kwdefaults__, named, held], seen)
+
+
+def _names(code: CodeType) -> list[str]:
+    return [*code.co_names, *(name for x in code.co_consts if isinstance(x, CodeType) for name in _names(x))]

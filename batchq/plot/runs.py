@@ -13,6 +13,7 @@ from batchq.core.errors import BatchqError, unknown
 from batchq.core.world import World
 from batchq.plot.style import axes, is_geometric, legend, plain
 from batchq.stats.scores import Metric, caption, headline, sign
+from batchq.store.loading import unfinished
 
 _BANDS = {"mean": "bands: 95% bootstrap interval of the mean", "runs": "bands: 90% of runs (95% tolerance interval)"}
 _QUICK = 2000  # states: a larger world is not solved just to draw a line
@@ -126,6 +127,10 @@ def distribution(result: xr.Dataset, metric: Metric = "mean_reward", *, most: in
 
 def _some_cells(result: xr.Dataset, metric: Metric, most: int) -> tuple[list[dict[str, Any]], str]:
     """All cells in the grid's order or, if they are too many, some at evenly spaced ranks."""
+    if unfinished(result):  # there is nothing to rank them by
+        cells = result.steps_run.sum([dim for dim in ["seed"] if dim in result.dims])
+        which = f"unfinished; the first {most} of {cells.size:,} cells" if cells.size > most else "unfinished"
+        return [place(cells, index) for index in range(min(most, cells.size))], which
     means = stats.scores(result, metric).mean("seed", skipna=False)
     if means.size <= most:
         return [place(means, index) for index in range(means.size)], ""

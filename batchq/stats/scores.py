@@ -5,6 +5,7 @@ import xarray as xr
 
 from batchq.analysis import stored
 from batchq.core.errors import BatchqError, unknown
+from batchq.store.loading import check_finished
 
 Metric = str | xr.DataArray
 _AT_THE_END = ("q_error", "policy_value", "regret")
@@ -26,6 +27,7 @@ def scores(result: xr.Dataset, metric: Metric = "mean_reward") -> xr.DataArray:
     `reward`, `episode_return` and `episode_length` are taken over the whole run, or the windows that are selected.
     The exact curves are read at the last window.
     """
+    check_finished(result)
     if isinstance(metric, str) and metric not in result.data_vars:
         raise unknown("metric", metric, map(str, result.data_vars))
     if not isinstance(metric, str):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from batchq.core.fingerprints import without_addresses
 from batchq.store.layout import Layout
 
 _SEPARATORS = {"engine": ", ", "engine_reason": "; ", "device": ", "}
@@ -15,66 +16,80 @@ _SEPARATORS = {"engine": ", ", "engine_reason": "; ", "device": ", "}
 
 def difference(there: Layout, here: Layout) -> str | None:
     """The first thing, apart from their seeds, that tells two results apart."""
-    described, versions = (
-        [json.loads(x.attributes.get(key, "{}")) for x in (there, here)] for key in ("experiment", "versions")
+    return (
+        _in_description(_described(there), _described(here))
+        or _in_shape(there, here)
+        or _in_code(there.attributes, here.attributes)
     )
-    for experiment in described:
-        experiment.pop("seeds", None)
-    if found := _first_difference(*described):
-        return found
+
+
+def _described(layout: Layout) -> dict[str, Any]:
+    experiment = json.loads(layout.attributes.get("experiment", "{}"))
+    return {name: _bare(part) for name, part in experiment.items() if name != "seeds"}
+
+
+def _bare(value: Any) -> Any:
+    """A described value, without where it came from: a class's module, a table's file, an object's address."""
+    match value:
+        case {"class": str(name), "fields": dict(fields)}:
+            if name.startswith("batchq.worlds."):
+                fields.pop("origin", None)
+            return {"class": re.split("[:.]", name)[-1]} | {field: _bare(item) for field, item in fields.items()}
+        case {"dict": dict(items)}:
+            return {"labels": _bare(list(items))} | {str(at): _bare(item) for at, item in enumerate(items.values())}
+        case {"array": content}:
+            return content
+        case {"values": content} | {"repr": content}:
+            return _bare(content)
+        case list():
+            return list(map(_bare, value))
+        case str():
+            return without_addresses(value)
+    return value
+
+
+def _in_description(there: Any, here: Any, name: str = "") -> str | None:
+    if isinstance(there, dict) and isinstance(here, dict):
+        parts = (_in_description(there.get(key), here.get(key), f"{name}.{key}") for key in there | here)
+        return next(filter(None, parts), None)
+    if there == here or json.dumps(there) == json.dumps(here):  # NaN is not equal to itself
+        return None
+    name, old, new = name.removesuffix(".class").lstrip("."), reprlib.repr(there), reprlib.repr(here)
+    return f"its {name} is {old}, not {new}" if old != new else f"its {name} differs"
+
+
+def _in_shape(there: Layout, here: Layout) -> str | None:
     if list(there.grid.items()) != list(here.grid.items()):
         return f"its grid is {there.grid}, not {here.grid}"
-    if not there.frame().drop_vars("seed").equals(here.frame().drop_vars("seed")):
-        return "its coordinates differ"
-    shapes = [{name: (c.sizes, np.dtype(c.dtype)) for name, c in x.columns.items()} for x in (there, here)]
-    if odd := [name for name in shapes[0] | shapes[1] if shapes[0].get(name) != shapes[1].get(name)]:
-        return f"the variable {odd[0]} differs in shape or type, or only one of the two has it"
 
-    prints = [x.attributes.get("fingerprint") for x in (there, here)]
-    if None in prints:
-        return (
-            None
-            if _only_built_ins(described[0])
-            else "without a fingerprint, there is no telling that your own code is unchanged"
-        )
-    if prints[0] == prints[1]:
+    def parts(layout: Layout) -> dict[str, Any]:
+        labels = {name: (c[0], without_addresses(str(c[1].tolist()))) for name, c in layout.coordinates.items()}
+        return labels | {name: (column.sizes, np.dtype(column.dtype)) for name, column in layout.columns.items()}
+
+    old, new = parts(there), parts(here)
+    return next((f"its {name} differs" for name in old | new if old.get(name) != new.get(name)), None)
+
+
+def _in_code(there: dict[str, Any], here: dict[str, Any]) -> str | None:
+    if "fingerprint" not in there or "fingerprint" not in here:
+        if _only_built_ins(there) and _only_built_ins(here):
+            return None
+        return "without a fingerprint, there is no telling that your own code is unchanged"
+    if there["fingerprint"] == here["fingerprint"]:
         return None
     causes = "a world, learner or recorder has been edited"
+    old, new = json.loads(there["versions"]), json.loads(here["versions"])
     for package in ("jax", "batchq"):
-        if (old := versions[0].get(package)) != (new := versions[1].get(package)):
-            causes = f"it was traced with {package} {old}, not {new}, or {causes}"
+        if old[package] != new[package]:
+            causes = f"it was traced with {package} {old[package]}, not {new[package]}, or {causes}"
     return f"the code differs: {causes}"
 
 
-def _first_difference(there: Any, here: Any, name: str = "") -> str | None:
-    if isinstance(there, dict) and isinstance(here, dict) and there.keys() == here.keys():
-        found = (_first_difference(_bare(key, there[key]), _bare(key, here[key]), _joined(name, key)) for key in there)
-        return next(filter(None, found), None)
-    if isinstance(there, dict) and isinstance(here, dict) and there.get("class") != here.get("class"):
-        there, here = (_bare("class", x.get("class", "a list")) for x in (there, here))
-    if there == here or json.dumps(there) == json.dumps(here):  # NaN is not equal to itself
-        return None
-    if isinstance(there, list) and isinstance(here, list) and len(there) == len(here) and isinstance(there[0], dict):
-        return next(filter(None, map(_first_difference, there, here, [name] * len(here))), None)
-    shown = [reprlib.repr(x.get("values", x) if isinstance(x, dict) else x) for x in (there, here)]
-    return f"its {name} is {shown[0]}, not {shown[1]}" if shown[0] != shown[1] else f"its {name} differs"
-
-
-def _bare(key: str, value: Any) -> Any:
-    """Without what depends on how a program was started: where a class was defined, and an object's address."""
-    if key == "class" and isinstance(value, str):
-        return re.split("[:.]", value)[-1]
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", value) if key == "repr" and isinstance(value, str) else value
-
-
-def _joined(name: str, key: str) -> str:
-    return name if key in ("class", "fields", "values", "array", "dict", "repr") else f"{name}.{key}".lstrip(".")
-
-
-def _only_built_ins(experiment: dict[str, Any]) -> bool:
+def _only_built_ins(attributes: dict[str, Any]) -> bool:
     """Then the description says all that there is to say."""
-    modules = re.findall(r'"class": "([^.:]*)', json.dumps(experiment))
-    return set(modules) == {"batchq"} and set(experiment["record"]) <= {"visits"}
+    experiment = attributes.get("experiment", "")
+    packages = set(re.findall(r'"class": "([^.:]*)', experiment))
+    return packages == {"batchq"} and set(json.loads(experiment)["record"]) <= {"visits"}
 
 
 def joined_attributes(sources: Iterable[dict[str, Any]]) -> dict[str, Any]:

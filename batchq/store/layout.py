@@ -129,12 +129,15 @@ class Layout:
         for size in reversed(leading.values()):
             strides.insert(0, min(size, most))
             most = max(1, most // size)
+        cuts = [
+            [slice(at, at + n) for at in range(0, size, n)] for size, n in zip(leading.values(), strides, strict=True)
+        ]
         first = 0
-        for corner in itertools.product(*map(range, itertools.repeat(0), leading.values(), strides)):
-            slab = tuple(slice(start, start + stride) for start, stride in zip(corner, strides, strict=True))
+        for slab in itertools.product(*cuts):
             arrays = {name: result.variables[name][slab].values for name in self.columns}
             count = arrays["mean_reward"].size
-            place = self.block(np.arange(first, first := first + count))
+            place = self.block(np.arange(first, first + count))
+            first += count
             variables = {name: x.reshape(count, *x.shape[len(slab) :]) for name, x in arrays.items()}
             yield Block(place.cells, place.seeds, variables)
 

@@ -18,10 +18,12 @@ from batchq.store.destination import resolved, stamp, writing
 from batchq.store.identity import difference
 from batchq.store.layout import SLAB_BYTES, Column, Layout
 from batchq.store.memory import InMemory
-from batchq.store.progress import Progress
+from batchq.store.progress import Progress, log
 
 if TYPE_CHECKING:
     import xarray as xr
+
+_FLAG = {"long_name": "whether the run is whole"}
 
 
 class NotSaved(BatchqError):
@@ -44,22 +46,38 @@ def load(path: str | os.PathLike, partial: bool = False) -> "xr.Dataset":
     The others have their curves and `steps_run` so far, and are otherwise NaN, or 0 in a count.
     """
     progress = Progress(resolved(path))
-    if layout := progress.layout():
-        before = stamp(progress.out)
-        if partial:
-            so_far = _so_far(progress, layout)
-            if stamp(progress.out) == before:  # or the sweep has just ended, and taken its blocks away
-                return so_far
-        elif not before:
-            raise BatchqError(
-                f"the sweep for {path} is unfinished: run it again to carry on, "
-                "or see what there is so far with bq.load(path, partial=True)"
-            )
+    before = stamp(progress.out)
+    if partial and (layout := progress.layout()):
+        so_far = _so_far(progress, layout)
+        if stamp(progress.out) == before:  # or the sweep has just ended, and taken its blocks away
+            return so_far
+    elif not before and (progress.layout() or progress.files()):
+        hint = "" if partial else ", or see what there is so far with bq.load(path, partial=True)"
+        raise BatchqError(f"the sweep for {path} is unfinished: run it again to carry on{hint}")
+    elif progress.files():
+        log.warning("%s is an earlier result: the sweep that will take its place is unfinished.", path)
     result = netcdf.read(path)
-    return result.assign({_flag(list(result.variables)): result["diverged"] | True}) if partial else result
+    if partial:
+        result[_flag(list(result.variables))] = (result["diverged"] | True).assign_attrs(_FLAG)
+    return result
+
+
+def unfinished(result: "xr.Dataset") -> int:
+    """How many runs of a partial result are not whole."""
+    flags = [x for x in result.data_vars.values() if x.attrs == _FLAG and x.dtype == bool]
+    return sum(int((~flag).sum()) for flag in flags)
+
+
+def check_finished(result: "xr.Dataset") -> None:
+    if count := unfinished(result):
+        raise BatchqError(
+            f"{count:,} of these runs are unfinished, and would count as failures: "
+            "finish the sweep, or select cells and seeds in which result.finished is all true"
+        )
 
 
 def _flag(taken: list) -> str:
+    """`finished`, unless a recorder or an axis has that name."""
     name = "finished"
     while name in taken:
         name += "_"
@@ -73,13 +91,16 @@ def _so_far(progress: Progress, layout: Layout) -> "xr.Dataset":
         replace(x, variables=x.variables | {flag: np.full(len(x), x.finished)}) for x in _blocks(progress, layout)
     )
     if layout.nbytes <= netcdf.EAGER_BYTES:
-        result = InMemory(flagged)
+        gathered = InMemory(flagged)
         for block in blocks:
-            result.keep(block)
-        return result.dataset()
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, writing(folder):
-        netcdf.write(Path(folder, "so_far.nc"), flagged, blocks)
-        return netcdf.read(Path(folder, "so_far.nc"))  # an open file outlives its name
+            gathered.keep(block)
+        result = gathered.dataset()
+    else:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, writing(folder):
+            netcdf.write(Path(folder, "so_far.nc"), flagged, blocks)
+            result = netcdf.read(Path(folder, "so_far.nc"))  # an open file outlives its name
+    result[flag].attrs.update(_FLAG)
+    return result
 
 
 def _blocks(progress: Progress, layout: Layout) -> Iterator[Block]:

@@ -35,8 +35,8 @@ def merge(paths: Iterable[FileName], out: FileName, *, overwrite: bool = False) 
         if progress.files():
             raise BatchqError(f"out: {progress.folder} holds an unfinished sweep. Choose another name")
         layouts = [_layout(path) for path in paths]
+        known = next((at for at, x in enumerate(layouts) if "fingerprint" in x.attributes), 0)
         for path, layout in zip(paths, layouts, strict=True):
-            known = next((at for at, x in enumerate(layouts) if "fingerprint" in x.attributes), 0)
             if layout is not layouts[known] and (why := difference(layout, layouts[known])):
                 raise BatchqError(f"{path} holds a different experiment from {paths[known]}: {why}")
         merged = _joined(layouts)
@@ -63,7 +63,7 @@ def _joined(layouts: list[Layout]) -> Layout:
         else {"array": seeds.tolist(), "dtype": "int64"}
     )
     attributes = joined_attributes(layout.attributes for layout in layouts)
-    attributes["experiment"] = json.dumps(json.loads(attributes["experiment"]) | {"seeds": described})
+    attributes["experiment"] = json.dumps(json.loads(layouts[0].attributes["experiment"]) | {"seeds": described})
     return replace(layouts[0], seeds=seeds, attributes=attributes)
 
 
@@ -71,7 +71,7 @@ def _blocks(paths: Sequence[FileName], layouts: list[Layout], merged: Layout) ->
     """One file is open at a time, since a job array can leave thousands."""
     source, rewards = np.full(merged.runs, -1, np.int32), np.zeros(merged.runs)
     for index, (path, layout) in enumerate(zip(paths, layouts, strict=True)):
-        with load(path) as result:
+        with netcdf.read(path) as result:
             if not np.array_equal(result["seed"], layout.seeds):
                 raise BatchqError(f"{path} changed during the merge")
             for block in layout.blocks(result):

@@ -39,6 +39,7 @@ def read(path: str | os.PathLike) -> "xr.Dataset":
         result = xr.open_dataset(xr.backends.H5NetCDFStore(files, mode="r"), engine="store")
         try:
             check_version(result.attrs.get("format_version"), path)
+            result.attrs["format_version"] = int(result.attrs["format_version"])
             if result.nbytes <= EAGER_BYTES:
                 result.load().close()
         except BaseException:
@@ -86,12 +87,10 @@ def write(path: Path, layout: Layout, blocks: Iterable[Block]) -> None:
             written[rows] = True
             starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1).tolist()
             for name, offset in offsets.items():
-                values, size = (
-                    layout.columns[name].fitted(block.variables.get(name), len(block)),
-                    layout.columns[name].nbytes,
-                )
+                column = layout.columns[name]
+                values = column.fitted(block.variables.get(name), len(block))
                 for start, stop in itertools.pairwise([*starts, len(block)]):
-                    file.seek(offset + int(rows[start]) * size)
+                    file.seek(offset + int(rows[start]) * column.nbytes)
                     file.write(values[start:stop].data)
     if not written.all():
         raise BatchqError(f"{layout.runs - written.sum():,} runs went missing while the result was written")

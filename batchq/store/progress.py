@@ -45,13 +45,13 @@ class Progress:
                 draft.unlink()
             yield
         finally:
-            if empty := not self.files():
-                self._layout.unlink(missing_ok=True)
+            if not self.files():
+                with contextlib.suppress(OSError):  # while it is held, or the next holder would lose its lock
+                    self._layout.unlink(missing_ok=True)
+                    Path(lock.lock_file).unlink()
             lock.release()
-            if empty:
-                with contextlib.suppress(OSError):
-                    Path(lock.lock_file).unlink(missing_ok=True)
-                    self.folder.rmdir()
+            with contextlib.suppress(OSError):
+                self.folder.rmdir()
 
     def files(self) -> list[Path]:
         return sorted(self.folder.glob("block-*.npz"))
@@ -61,8 +61,9 @@ class Progress:
             file.unlink()
 
     def layout(self) -> Layout | None:
-        arrays = _read(self._layout)
-        return arrays and Layout.from_json(arrays["layout"].tobytes().decode())  # type: ignore[return-value]
+        if not (arrays := _read(self._layout)):
+            return None
+        return Layout.from_json(arrays["layout"].tobytes().decode())
 
     def describe(self, layout: Layout) -> None:
         _write(self._layout, {"layout": np.frombuffer(layout.to_json().encode(), np.uint8)}, sync=True)

@@ -31,7 +31,7 @@ class OnDisk:
         """The rows that each saved block is furthest ahead with."""
         self.used = 0
         """Of the budgets of those runs."""
-        self._finished: dict[Path, None] = {}
+        self._finished: set[Path] = set()
         self._earlier: tuple[xr.Dataset, Layout] | None = None
         self._attributes: list[dict] = []
         if self._stamp and not overwrite:
@@ -70,15 +70,17 @@ class OnDisk:
                 )
             rows = self._rows(block, self.progress.folder)
             if block.finished:
-                self.done[rows[rows >= 0]], self._finished[file] = True, None
+                self.done[rows[rows >= 0]] = True
+                self._finished.add(file)
             else:
                 unfinished.append((file, rows[rows >= 0], block.state["used"][rows >= 0]))
 
         # Blocks overlap if a sweep was cut up anew, for other threads.
-        self.taken = taken = self.done.copy()
+        self.taken = self.done.copy()
         for file, rows, used in sorted(unfinished, key=lambda x: -x[2].sum() / max(1, x[2].size)):
-            if (mine := ~taken[rows]).any():
-                self.part_way[file], taken[rows] = rows[mine], True
+            if (mine := ~self.taken[rows]).any():
+                self.part_way[file] = rows[mine]
+                self.taken[rows] = True
                 self.used += int(used[mine].sum())
 
     def _rows(self, block: Block, holder: Path) -> np.ndarray:
@@ -113,7 +115,7 @@ class OnDisk:
     def keep(self, block: Block) -> None:
         file = self.progress.save(block, self._fingerprint)
         if block.finished:
-            self._finished[file] = None
+            self._finished.add(file)
 
     def dataset(self) -> "xr.Dataset":
         """Write the result. Until that is whole, an earlier one and the saved blocks stay as they are."""
@@ -126,7 +128,7 @@ class OnDisk:
         return netcdf.read(out)
 
     def _blocks(self) -> Iterator[Block]:
-        for file in self._finished:
+        for file in sorted(self._finished):
             block = self._read(file)
             wanted = self.layout.rows(block) >= 0
             yield block if wanted.all() else block[wanted]

@@ -37,8 +37,8 @@ log = logging.getLogger("batchq")
 class Parcel(distributed.WorkerPlugin):
     """A sweep's jobs. As a plugin it reaches each worker once, even one that joins or restarts later."""
 
-    def __init__(self, jobs: list[Job], engine: str, device: str) -> None:
-        self.name, self._engine, self._device = f"batchq-{secrets.token_hex(8)}", engine, device
+    def __init__(self, jobs: list[Job], engine: str, device: str, sender: str) -> None:
+        self.name, self._engine, self._device = f"batchq/{sender}/{secrets.token_hex(8)}", engine, device
         self._recipes, self._fingerprints = pickled([job.recipe for job in jobs]), [job.fingerprint for job in jobs]
         self._versions = _versions()
 
@@ -61,9 +61,12 @@ class Parcel(distributed.WorkerPlugin):
     def _job(self, index: int) -> Job:
         try:
             self._unpacked = self._unpacked or pickle.loads(self._recipes)
-        except (ImportError, AttributeError) as error:
-            raise BatchqError(f"a worker cannot load the world or learner: {error}. Install that there") from None
-        job = Job(*self._unpacked[index])
+            job = Job(*self._unpacked[index])
+        except (ImportError, AttributeError, OSError) as error:
+            raise BatchqError(
+                f"a worker cannot load the world or learner: {error}. Provide that there, or import or read it at "
+                "the top of your file, so that it travels with your code"
+            ) from None
         if job.fingerprint != self._fingerprints[index]:
             raise BatchqError(
                 "a worker traces other code for this experiment than this machine does, so their runs must not mix. "
@@ -75,6 +78,12 @@ class Parcel(distributed.WorkerPlugin):
 
 def _versions() -> str:
     return " and ".join(f"{name} {importlib.metadata.version(name)}" for name in ("batchq", "jax"))
+
+
+def _abandoned(dask_scheduler: Any) -> list[str]:
+    """The parcels of clients that were killed."""
+    ours = [name for name in dask_scheduler.worker_plugins if name.startswith("batchq/")]
+    return [name for name in ours if name.split("/")[1] not in dask_scheduler.clients]
 
 
 def _place(name: str, index: int, share: int) -> Placement:
@@ -113,13 +122,17 @@ class Cluster(Executor):
         return max(1, self._slots)
 
     def open(self, jobs: list[Job]) -> None:
-        parcel, self._indices = Parcel(jobs, self._engine, self._device), {job: at for at, job in enumerate(jobs)}
+        parcel = Parcel(jobs, self._engine, self._device, self._client.id)
+        self._indices = {job: index for index, job in enumerate(jobs)}
         self._name, self._open = parcel.name, True
         with _explained():
             try:
                 self._client.register_plugin(parcel)
             except ImportError as error:
                 raise BatchqError(f"install batchq on the scheduler and every worker: {error}") from None
+            for name in self._client.run_on_scheduler(_abandoned):
+                with contextlib.suppress(ValueError):  # another sweep was quicker
+                    self._client.unregister_worker_plugin(name)
             if not self._client.nthreads():
                 log.warning("The cluster has no workers yet: waiting for the first.")
 

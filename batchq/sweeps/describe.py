@@ -36,4 +36,6 @@ def _plain(value: Any) -> Any:
         return {"array": value.tolist(), "dtype": value.dtype.name}
     if isinstance(value, range):
         return {"range": [value.start, value.stop, value.step]}
+    if isinstance(value, set | frozenset):  # whose order changes from process to process
+        return {"repr": f"{{{', '.join(sorted(map(repr, value)))}}}"}
     return {"repr": repr(value)}

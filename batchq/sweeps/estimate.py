@@ -25,7 +25,7 @@ from batchq.sweeps.executor import Executor, Task
 from batchq.sweeps.job import Job
 from batchq.sweeps.plan import Plan
 from batchq.sweeps.sweep import executor_for, sweep
-from batchq.sweeps.work import BYTES_A_RUN, Work
+from batchq.sweeps.work import BYTES_A_RUN, Work, check_room
 
 TRIAL_SECONDS, MOST_TRIALS = 2.0, 12
 
@@ -86,8 +86,10 @@ def estimate(world: World, learner: Any, **options: Any) -> Estimate:
     with contextlib.closing(executor_for(options)) as executor, jax.enable_x64(True):
         plan = Plan(world, learner, options)
         out = None if options["out"] is None else Destination(options["out"], overwrite=True).path
-        begun = out and (out.exists() or Progress(out).files())
-        saved = OnDisk(Progress(out), plan.layout, options["overwrite"]) if out and begun else None
+        saved = None
+        if out and (out.exists() or Progress(out).files()):
+            check_room(plan.runs, 0, out)
+            saved = OnDisk(Progress(out), plan.layout, options["overwrite"])
         work, refusal = Work(plan, executor, saved), None
         try:
             work.check_room(out)
@@ -131,13 +133,15 @@ def _trial(plan: Plan, executor: Executor, work: Work, job: Job, seconds: float)
         futures = [executor.submit(task, limit, lambda used: None) for _ in range(busy)]
         stretches = [outcome(plan, executor, task, future) for future in futures]
         timed += max(x.seconds for x in stretches)
-    whole = [np.mean(x.block.state.get("used", plan.budget.total)) / plan.budget.total for x in stretches]
-    whole = np.maximum(whole, 1 / (size * plan.budget.total)).tolist()
-    block_seconds = np.mean([x.seconds / part for x, part in zip(stretches, whole, strict=True)])
-    steps = stretches[0].block.variables["steps_run"].mean() / whole[0]
-    return _Cost(
-        time.perf_counter() - began - timed, float(block_seconds * math.ceil(runs / size / busy) / runs), steps
-    )
+    compiling = time.perf_counter() - began - timed
+
+    total = plan.budget.total
+    used = np.mean([x.block.state.get("used", np.full(size, total)) for x in stretches])
+    fraction = max(float(used), 1 / size) / total
+    rounds = math.ceil(runs / size / busy)
+    block_seconds = np.mean([x.seconds for x in stretches]) / fraction
+    steps = np.mean([x.block.variables["steps_run"] for x in stretches]) / fraction
+    return _Cost(compiling, float(block_seconds * rounds / runs), float(steps))
 
 
 def _writing_time(out: Path, nbytes: int) -> float:

@@ -63,7 +63,7 @@ class Job:
 
         with jax.enable_x64(True):
             code = fingerprint(everything, program.inputs, program.shapes, np.zeros(2 * program.addresses.size, "u4"))
-        exact = [[name, *x.identity(self.variant.learner)] for name, x in recording.exact.items()]
+        exact = [[name, x.identity(self.variant)] for name, x in recording.exact.items()]
         clock = program.replan_every, budget.steps, budget.episodes, budget.ends
         return digest([code, program.addresses, self.variant.cells, self.variant.leaves, clock, exact])
 

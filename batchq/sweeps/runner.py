@@ -38,13 +38,8 @@ class Runner:
     """Runs the blocks of one job that are the size of `inputs`, on one device and any number of threads."""
 
     def __init__(self, job: Job, engine: Engine, device: Any, inputs: Inputs) -> None:
-        self.job, self.engine, self.program, self.budget, self.recording = (
-            job,
-            engine,
-            job.program,
-            job.budget,
-            job.recording,
-        )
+        self.job, self.engine = job, engine
+        self.program, self.budget, self.recording = job.program, job.budget, job.recording
         self.stride = 16
         """The most steps in one call to the engine."""
         self._home = engine.home(device)

@@ -118,10 +118,8 @@ def _in_memory(plan: Plan, executor: Executor, progress: bool) -> "xr.Dataset":
     check_room(plan.runs, plan.least_bytes, None)
     work = Work(plan, executor, None)
     work.check_room(None)
-    result, bar = (
-        InMemory(replace(plan.layout, attributes=plan.layout.attributes | work.attributes)),
-        Bar(plan, 0, progress),
-    )
+    result = InMemory(replace(plan.layout, attributes=plan.layout.attributes | work.attributes))
+    bar = Bar(plan, 0, progress)
     with bar.display:
         drive(plan, executor, work.tasks(), result.keep, bar, SAVE_SECONDS if executor.remote else math.inf)
     return result.dataset()
@@ -134,12 +132,8 @@ def _on_disk(plan: Plan, executor: Executor, progress: bool, out: Path, overwrit
         saved = OnDisk(folder, plan.layout, overwrite)
         done, begun = int(saved.done.sum()), sum(rows.size for rows in saved.part_way.values())
         if done or begun:
-            log.info(
-                "%s of %s runs are saved already%s.",
-                f"{done:,}",
-                f"{plan.runs:,}",
-                f", and {begun:,} are part-way" * bool(begun),
-            )
+            more = f", and {begun:,} are part-way" if begun else ""
+            log.info("%s of %s runs are saved already%s.", f"{done:,}", f"{plan.runs:,}", more)
         if (complete := saved.complete) is not None:
             folder.clear()
             return complete

@@ -49,10 +49,11 @@ class QError:
 
         return read
 
-    def identity(self, learner: Learner) -> list[Any]:
+    def identity(self, variant: "Variant") -> list[Any]:
         """What, beside the experiment's code and fields, decides its numbers."""
-        tables = [getattr(self.target, name, self.target) for name in ("q", "v")]
-        return [self._point(learner)] if isinstance(self.target, str) else [np.asarray(x, float) for x in tables]
+        if isinstance(self.target, str):
+            return [self._point(variant.at(index)[1]) for index in range(variant.cells.size)]
+        return [np.asarray(getattr(self.target, name, self.target), float) for name in ("q", "v")]
 
     def _point(self, learner: Learner) -> FixedPoint | None:
         if not isinstance(self.target, str):
@@ -115,7 +116,7 @@ class PolicyValue:
 
         return read
 
-    def identity(self, learner: Learner) -> list[Any]:
+    def identity(self, variant: "Variant") -> list[Any]:
         return [self]
 
     def _gammas(self, cells: "Cells") -> np.ndarray:
