@@ -3,6 +3,7 @@
 Each victim is forked before JAX has started, to save on imports. It dies at a seeded line of the code that saves.
 """
 
+import functools
 import importlib
 import os
 import random
@@ -12,8 +13,8 @@ import sys
 
 import batchq as bq
 
-MOMENTS = ["describe", "save", "save", "_survey_progress", "save", "write", "_lay_out", "dataset", "clear"]
-LINES = {"write": 600, "dataset": 900, "clear": 8, "merge": 1400}
+MOMENTS = ["describe", "save", "save", "_survey_progress", "save", "put", "_lay_out", "_found", "clear"]
+LINES = {"put": 100, "_found": 120, "clear": 8, "merge": 1300}
 
 
 def sweep(seeds, out=None, **options):
@@ -43,18 +44,22 @@ def killed(work, function, calls, lines):
     return bool(code)
 
 
-def main(kind, rounds):
+def main(kind, kills):
+    """A sweep is given one more seed whenever it may have ended."""
     chance, seeds = random.Random(0), 4
-    for number in range(rounds):
+    for number in range(4 * kills):
         if kind == "merge":
             function, calls = "merge", 1
-            work = lambda: bq.merge(["a.nc", "b.nc"], "live/out.nc", overwrite=True)  # noqa: E731
+            work = functools.partial(bq.merge, ["a.nc", "b.nc"], "live/out.nc", overwrite=True)
         else:
-            function, threads = MOMENTS[number % len(MOMENTS)], chance.randint(1, 3)
-            calls, seeds = chance.randint(1, 4) if function == "save" else 1, seeds + (function in LINES)
-            work = lambda: sweep(seeds, "live/out.nc", threads=threads, device="cpu")  # noqa: B023, E731
-        if killed(work, function, calls, chance.randrange(LINES.get(function, 30))):
+            function = MOMENTS[number % len(MOMENTS)]
+            calls = chance.randint(1, 3) if function == "save" else 1
+            work = functools.partial(sweep, seeds, "live/out.nc", threads=chance.randint(1, 3), device="cpu")
+        if died := killed(work, function, calls, chance.randrange(LINES.get(function, 30))):
             shutil.copytree("live", f"killed-{number:03}")
+            if not (kills := kills - 1):
+                return
+        seeds = min(20, seeds + (not died or function in LINES))
 
 
 if __name__ == "__main__":

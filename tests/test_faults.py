@@ -15,7 +15,6 @@ from killing import sweep
 from stopping import agrees, contents, runs_begun, stopped_after
 
 import batchq as bq
-from batchq.store import netcdf
 from batchq.store.resume import OnDisk
 
 resource = pytest.importorskip("resource", reason="needs POSIX")
@@ -26,14 +25,14 @@ def whole():
     return sweep(20)
 
 
-def kill_many(kind, rounds, folder):
-    subprocess.run([sys.executable, killing.__file__, kind, str(rounds)], cwd=folder, check=True)
+def kill_many(kind, kills, folder):
+    subprocess.run([sys.executable, killing.__file__, kind, str(kills)], cwd=folder, check=True)
     return [left / "out.nc" for left in sorted(folder.glob("killed-*"))]
 
 
 def test_sigkill_at_random_moments_of_a_growing_sweep(tmp_path, caplog):
     remains, finished = kill_many("sweep", 16, tmp_path), 0
-    assert len(remains) >= 12 and any(list(out.parent.rglob("*.draft")) for out in remains)
+    assert len(remains) == 16 and any(list(out.parent.rglob("*.draft")) for out in remains)
     for out in remains:
         if out.exists():
             assert bq.load(out).equals(whole().sel(seed=bq.load(out).seed))
@@ -50,8 +49,8 @@ def test_sigkill_at_random_moments_of_a_merge(tmp_path):
     whole().isel(seed=slice(8)).to_netcdf(parts[0])
     whole().isel(seed=slice(8, None)).to_netcdf(parts[1])
     before = [part.read_bytes() for part in parts]
-    remains = kill_many("merge", 30, tmp_path)
-    assert len(remains) >= 20 and any(list(out.parent.rglob("*.draft")) for out in remains)
+    remains = kill_many("merge", 24, tmp_path)
+    assert len(remains) == 24 and any(list(out.parent.rglob("*.draft")) for out in remains)
     assert all(bq.load(out).identical(whole()) for out in remains if out.exists())
     for out in remains[::5]:
         assert bq.merge(parts, out, overwrite=True).identical(whole()) and list(out.parent.iterdir()) == [out]
@@ -96,20 +95,26 @@ def no_file_over(nbytes):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
-@pytest.mark.parametrize("when", ["a block", "the result"])
+@pytest.mark.parametrize("when", ["start", "middle", "end"])
 def test_a_disk_that_fills_up(tmp_path, monkeypatch, when):
     out = tmp_path / "a.nc"
     first = sweep(5, out)
-    owner, name, room = (OnDisk, "keep", 1000) if when == "a block" else (netcdf, "write", 20_000)
-    monkeypatch.setattr(owner, name, no_file_over(room)(getattr(owner, name)))
+    method, room = {"start": ("fill", 20_000), "middle": ("keep", 1000), "end": ("_found", 1000)}[when]
+    original = getattr(OnDisk, method)
+
+    def found(self):
+        with no_file_over(room):
+            yield from original(self)
+
+    monkeypatch.setattr(OnDisk, method, found if when == "end" else no_file_over(room)(original))
     with pytest.raises(bq.BatchqError, match=r"cannot write .* carries on") as raised:
         sweep(20, out)
     monkeypatch.undo()
     assert bq.load(out).identical(first) and not list(tmp_path.rglob("*.draft"))
-    assert agrees(raised.value.result, whole())
+    assert agrees(raised.value.result, whole()) and raised.value.result.finished.sum() == (40 if when == "end" else 10)
     with runs_begun() as begun:
         assert sweep(20, out).identical(whole())
-    assert len(begun) == (30 if when == "a block" else 0)
+    assert len(begun) == (0 if when == "end" else 30)
 
 
 def test_a_sweep_that_cannot_fit_the_disk_never_starts(tmp_path, monkeypatch):

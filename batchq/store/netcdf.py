@@ -1,9 +1,10 @@
 """Results as netCDF files, written and read a part at a time."""
 
+import contextlib
 import itertools
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -72,26 +73,36 @@ def header_bytes(layout: Layout) -> int:
 
 
 def write(path: Path, layout: Layout, blocks: Iterable[Block]) -> None:
-    """Write blocks that cover the layout, in any order.
+    with writer(path, layout) as put:
+        for block in blocks:
+            put(block)
+
+
+@contextlib.contextmanager
+def writer(path: Path, layout: Layout) -> Iterator[Callable[[Block], None]]:
+    """Gives a function that writes a block. The blocks may come in any order, and must cover the layout.
 
     HDF5 crashes the process after a write that fails, and is slow at small ones. So it only lays the file out, in
     room that has been tried, and the numbers go straight to their places.
     """
-    with path.open("wb") as file:
-        file.write(bytes(header_bytes(layout)))
-        file.truncate(file.tell() + layout.nbytes)
+    with path.open("wb") as trial:
+        trial.write(bytes(header_bytes(layout)))
+        trial.truncate(trial.tell() + layout.nbytes)
     offsets, written = _lay_out(path, layout), np.zeros(layout.runs, bool)
+
+    def put(block: Block) -> None:
+        rows = layout.rows(block)
+        starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1).tolist()
+        for name, offset in offsets.items():
+            column = layout.columns[name]
+            values = column.fitted(block.variables.get(name), len(block))
+            for start, stop in itertools.pairwise([*starts, len(block)]):
+                file.seek(offset + int(rows[start]) * column.nbytes)
+                file.write(values[start:stop].data)
+        written[rows] = True
+
     with path.open("r+b") as file:
-        for block in blocks:
-            rows = layout.rows(block)
-            written[rows] = True
-            starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1).tolist()
-            for name, offset in offsets.items():
-                column = layout.columns[name]
-                values = column.fitted(block.variables.get(name), len(block))
-                for start, stop in itertools.pairwise([*starts, len(block)]):
-                    file.seek(offset + int(rows[start]) * column.nbytes)
-                    file.write(values[start:stop].data)
+        yield put
     if not written.all():
         raise BatchqError(f"{layout.runs - written.sum():,} runs went missing while the result was written")
 

@@ -68,7 +68,7 @@ class Progress:
     def describe(self, layout: Layout) -> None:
         _write(self._layout, {"layout": np.frombuffer(layout.to_json().encode(), np.uint8)}, sync=True)
 
-    def save(self, block: Block, fingerprint: str) -> Path:
+    def save(self, block: Block, fingerprint: str) -> None:
         """A block takes the place of its earlier self. Only then, or part-way, is it worth waiting for the disk."""
         name = hashlib.sha256(block.cells.tobytes() + block.seeds.tobytes()).hexdigest()[:20]
         path = self.folder / f"block-{name}.npz"
@@ -76,7 +76,6 @@ class Progress:
         arrays |= {f"variables/{name}": values for name, values in block.variables.items()}
         arrays |= {f"state/{name}": values for name, values in block.state.items()}
         _write(path, arrays, sync=not block.finished or path.exists())
-        return path
 
     def read(self, path: Path) -> tuple[Block, str] | None:
         """A saved block and its experiment's fingerprint, unless the file is damaged."""

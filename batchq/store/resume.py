@@ -1,6 +1,6 @@
 """What a sweep with `out` finds there already, and how it adds the rest."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -99,7 +99,24 @@ class OnDisk:
             return self._earlier[0]
         return None
 
-    def begin(self, attributes: dict[str, str]) -> None:
+    def fill(self, attributes: dict[str, str], compute: Callable[[], None]) -> "xr.Dataset":
+        """Write the result, while `compute` hands the missing blocks to `keep`.
+
+        Until it is whole, it is a draft that nothing relies on, and an earlier result and the saved blocks stay.
+        """
+        out = self.progress.out
+        self._begin(attributes)
+        with drafted(out, self.progress.folder) as draft:
+            with netcdf.writer(draft, self.layout) as self._put:
+                compute()
+                for block in self._found():
+                    self._put(block)
+            if stamp(out) not in (self._stamp, None) and not self._overwrite:
+                raise Unwritable(f"out: {out} appeared in the meantime, or changed, and must be moved away")
+        self.progress.clear()
+        return netcdf.read(out)
+
+    def _begin(self, attributes: dict[str, str]) -> None:
         """Drop the saved blocks that are of no use, and say what the folder is for."""
         joined = joined_attributes([*self._attributes, self.layout.attributes | attributes])
         self.layout = replace(self.layout, attributes=joined)
@@ -113,21 +130,12 @@ class OnDisk:
         return block[np.isin(self.layout.rows(block), self.part_way[file])]
 
     def keep(self, block: Block) -> None:
-        file = self.progress.save(block, self._fingerprint)
+        self.progress.save(block, self._fingerprint)
         if block.finished:
-            self._finished.add(file)
+            self._put(block)
 
-    def dataset(self) -> "xr.Dataset":
-        """Write the result. Until that is whole, an earlier one and the saved blocks stay as they are."""
-        out = self.progress.out
-        with drafted(out, self.progress.folder) as draft:
-            netcdf.write(draft, self.layout, self._blocks())
-            if stamp(out) not in (self._stamp, None) and not self._overwrite:
-                raise Unwritable(f"out: {out} appeared in the meantime, or changed, and must be moved away")
-        self.progress.clear()
-        return netcdf.read(out)
-
-    def _blocks(self) -> Iterator[Block]:
+    def _found(self) -> Iterator[Block]:
+        """The finished runs that were there already."""
         for file in sorted(self._finished):
             block = self._read(file)
             wanted = self.layout.rows(block) >= 0

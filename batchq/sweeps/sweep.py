@@ -1,6 +1,7 @@
 """`sweep`: the library's front door."""
 
 import contextlib
+import functools
 import logging
 import math
 import os
@@ -139,12 +140,11 @@ def _on_disk(plan: Plan, executor: Executor, progress: bool, out: Path, overwrit
             return complete
         work = Work(plan, executor, saved)
         work.check_room(out)
-        saved.begin(work.attributes)
         bar = Bar(plan, done * plan.budget.total + saved.used, progress)
+        compute = functools.partial(drive, plan, executor, work.tasks(), saved.keep, bar, SAVE_SECONDS, heed)
         try:
             with bar.display:
-                drive(plan, executor, work.tasks(), saved.keep, bar, SAVE_SECONDS, heed)
-            return saved.dataset()
+                return saved.fill(work.attributes, compute)
         except Unwritable as error:
             raise NotSaved(f"{error}. What was saved is kept, and the same sweep carries on from there", out) from None
         except (KeyboardInterrupt, SystemExit):

@@ -1,6 +1,6 @@
 """What long and large sweeps cost: saving, a million runs, and Dask. Needs Linux or macOS, and the dask extra.
 
-Run:  python experiments/benchmark/large.py [saving] [million] [dask] [blocks]
+Run:  python experiments/benchmark/large.py [million] [saving] [dask] [blocks]
 
 Sweeps are of Neal's track. Rounds are interleaved, and the median counts.
 """
@@ -58,26 +58,28 @@ def saving():
         "1,000,000 runs of 100,000 steps": (10, 10**6, 100_000),
         "1,000,000 runs of 20,000 steps": (10, 10**6, 20_000),
     }
-    spent = []
+    spent, fill, keep = [], OnDisk.fill, OnDisk.keep
 
-    def timed(method):
+    def timed(function, sign=1):
         def call(*arguments):
             began = time.perf_counter()
-            result = method(*arguments)
-            spent.append(time.perf_counter() - began)
+            result = function(*arguments)
+            spent.append(sign * (time.perf_counter() - began))
             return result
 
         return call
 
-    bq.sweep(bq.worlds.Track(), bq.learners.ExpectedSarsa(), seeds=1, steps=1, out="a.nc")  # for the imports
-    with mock.patch.multiple(OnDisk, **{name: timed(getattr(OnDisk, name)) for name in ("begin", "keep", "dataset")}):
+    def fill_less_computing(self, attributes, compute):
+        return timed(fill)(self, attributes, timed(compute, sign=-1))
+
+    learner = bq.learners.ExpectedSarsa()
+    bq.sweep(bq.worlds.Track(), learner, seeds=1, steps=1, out="a.nc")  # for the imports
+    with mock.patch.multiple(OnDisk, fill=fill_less_computing, keep=timed(keep)):
         for name, (size, seeds, steps) in cases.items():
             spent.clear()
             Path("a.nc").unlink()
             began = time.perf_counter()
-            bq.sweep(
-                bq.worlds.Track(size=size), bq.learners.ExpectedSarsa(), seeds=seeds, steps=steps, out="a.nc"
-            ).close()
+            bq.sweep(bq.worlds.Track(size=size), learner, seeds=seeds, steps=steps, out="a.nc").close()
             total = time.perf_counter() - began
             print(f"{name:44} {total:6.1f} s, of which saving {sum(spent):.2f} s, {sum(spent) / total:.1%}")
     Path("a.nc").unlink()
@@ -127,14 +129,12 @@ def blocks():
     def seconds(count):
         before = [sum(process.cpu_times()[:2]) for process in (scheduler, psutil.Process())]
         options = {"seeds": count * runs, "steps": 100, "executor": client, "out": "a.nc"}
-        with mock.patch("batchq.sweeps.work.REMOTE_STEPS", runs * 100), no_last_write, contextlib.suppress(EOFError):
-            bq.sweep(bq.worlds.Track(), bq.learners.ExpectedSarsa(), **options)
+        with mock.patch("batchq.sweeps.work.REMOTE_STEPS", runs * 100):
+            bq.sweep(bq.worlds.Track(), bq.learners.ExpectedSarsa(), **options).close()
         after = [sum(process.cpu_times()[:2]) for process in (scheduler, psutil.Process())]
-        for file in Path("a.nc.partial").iterdir():
-            file.unlink()
+        Path("a.nc").unlink()
         return [b - a for a, b in zip(before, after, strict=True)]
 
-    no_last_write = mock.patch.object(OnDisk, "dataset", side_effect=EOFError)  # it comes when the workers are done
     with cluster() as (client, scheduler):
         for runs in (256, FusedOnCpu.largest_block):
             _, few, many = map(seconds, (4, 100, 1100))
@@ -142,10 +142,10 @@ def blocks():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (saving, million, dask, blocks)}
+    parts = {part.__name__: part for part in (million, saving, dask, blocks)}  # a child's peak starts at ours
     if unknown := set(sys.argv[1:]) - parts.keys():
         sys.exit(f"unknown part {unknown.pop()}: choose from {', '.join(parts)}")
     sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory(dir=".") as folder, contextlib.chdir(folder):
-        for name in sys.argv[1:] or parts:
+        for name in (name for name in parts if name in (sys.argv[1:] or parts)):
             parts[name]()
