@@ -9,6 +9,8 @@ import pytest
 from examples import Corridor
 
 import batchq as bq
+from batchq.core.program import Program
+from batchq.core.step import Rules
 
 
 def test_the_annotation_decides_what_is_traced():
@@ -77,3 +79,12 @@ def test_import_is_light_and_a_sweep_leaves_jax_as_it_was():
         print(jax.config.values == before, jax.numpy.zeros(1).dtype)
     """)
     assert printed.stdout.split() == [b"[]", b"True", b"float32"]
+
+
+def test_a_program_s_shapes_do_not_come_from_an_earlier_trace(monkeypatch):
+    """A profiler, such as a Dask worker's, keeps functions alive, and with them JAX's traces of them."""
+    kept, eval_shape = [], jax.eval_shape
+    monkeypatch.setattr(
+        jax, "eval_shape", lambda function, *given: kept.append(function) or eval_shape(function, *given)
+    )
+    assert Program(bq.worlds.Track(), bq.learners.Sarsa(), Rules(np.float32)).shapes.episodes is None

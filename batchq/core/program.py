@@ -81,7 +81,9 @@ class Program:
             used.update({stream: sampler.used for stream, sampler in chance.items()})
             return transition.terminated
 
-        self.can_terminate = not always_false(terminated, self.inputs, jax.eval_shape(self.begin, self.inputs))
+        # JAX caches traces by function, and `self.begin` is traced again once the rules have changed.
+        episodic = jax.eval_shape(lambda inputs: self.begin(inputs), self.inputs)
+        self.can_terminate = not always_false(terminated, self.inputs, episodic)
         if not self.can_terminate and self.rules.max_episode_steps is None:
             self.rules, used[Stream.RESTART] = replace(self.rules, episodic=False), 0
         parts = [addresses(stream, words) for stream, words in used.items()]

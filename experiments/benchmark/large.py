@@ -50,7 +50,10 @@ def compare(lines):
 
 
 def saving():
-    """The difference between two timings would drown in their noise, so this times the saving itself."""
+    """The difference between two timings would drown in their noise, so this times the saving itself.
+
+    It counts the time before and after the blocks are computed, and the processor time of saving them meanwhile.
+    """
     cases = {
         "14,400 runs of 500,000 steps": (10, 14_400, 500_000),
         "4,096 runs of 10,000,000 steps": (10, 4096, 10**7),
@@ -60,11 +63,11 @@ def saving():
     }
     spent, fill, keep = [], OnDisk.fill, OnDisk.keep
 
-    def timed(function, sign=1):
+    def timed(function, sign=1, clock=time.perf_counter):
         def call(*arguments):
-            began = time.perf_counter()
+            began = clock()
             result = function(*arguments)
-            spent.append(sign * (time.perf_counter() - began))
+            spent.append(sign * (clock() - began))
             return result
 
         return call
@@ -74,7 +77,7 @@ def saving():
 
     learner = bq.learners.ExpectedSarsa()
     bq.sweep(bq.worlds.Track(), learner, seeds=1, steps=1, out="a.nc")  # for the imports
-    with mock.patch.multiple(OnDisk, fill=fill_less_computing, keep=timed(keep)):
+    with mock.patch.multiple(OnDisk, fill=fill_less_computing, keep=timed(keep, clock=time.thread_time)):
         for name, (size, seeds, steps) in cases.items():
             spent.clear()
             Path("a.nc").unlink()
