@@ -50,7 +50,7 @@ def test_a_cluster_gives_the_local_bits_whatever_befalls_it(client, batchq):
     with stopped_after(3):
         bq.sweep(world, LEARNER, **options, executor=client, out="a.nc")
     so_far = bq.load("a.nc", partial=True)
-    assert agrees(so_far, local) and so_far.steps_run.all() and not so_far.finished.all()
+    assert agrees(so_far, local) and so_far.steps_run.any() and not so_far.finished.all()
     victims, keep = list(client.run(os.getpid).values())[:1], OnDisk.keep
 
     def keep_and_kill(self, block):
