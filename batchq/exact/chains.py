@@ -68,10 +68,8 @@ def _class_gains(chain: sparse.csr_array, rewards: np.ndarray, steps: np.ndarray
 
 def _fixed_point(chain: sparse.csr_array, factor: np.ndarray, constant: np.ndarray, count: int = 1) -> np.ndarray:
     """The x with x = constant + factor * (P x). Each chain is solved alone, or its neighbours would change its bits."""
-    matrix, size = (
-        (sparse.eye_array(constant.size) - sparse.diags_array(factor) @ chain).tocsr(),
-        constant.size // count,
-    )
+    size = constant.size // count
+    matrix = (sparse.eye_array(constant.size) - sparse.diags_array(factor) @ chain).tocsr()
     matrix.sort_indices()
     stacked = sparse.csr_array((matrix.data, matrix.indices % size, matrix.indptr), shape=(constant.size, size))
     step = size if size > _SMALL else size * (2**20 // size**2)

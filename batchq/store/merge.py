@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from batchq.core.errors import BatchqError
-from batchq.store import netcdf
+from batchq.store import describe, netcdf
 from batchq.store.block import Block
 from batchq.store.destination import Destination
 from batchq.store.identity import difference, joined_attributes
@@ -57,11 +57,7 @@ def _layout(path: FileName) -> Layout:
 def _joined(layouts: list[Layout]) -> Layout:
     seeds = np.unique(np.concatenate([layout.seeds for layout in layouts]))
     first, last = int(seeds[0]), int(seeds[-1])
-    described = (
-        {"range": [first, last + 1, 1]}
-        if last - first + 1 == seeds.size
-        else {"array": seeds.tolist(), "dtype": "int64"}
-    )
+    described = describe.plain(range(first, last + 1) if last - first + 1 == seeds.size else seeds)
     attributes = joined_attributes(layout.attributes for layout in layouts)
     attributes["experiment"] = json.dumps(json.loads(layouts[0].attributes["experiment"]) | {"seeds": described})
     return replace(layouts[0], seeds=seeds, attributes=attributes)

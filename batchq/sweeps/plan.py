@@ -10,10 +10,10 @@ from batchq.core.errors import BatchqError, unknown
 from batchq.core.fingerprints import digest
 from batchq.core.learner import Learner
 from batchq.core.world import World
+from batchq.store import describe
 from batchq.store.layout import Layout, widest
 from batchq.store.netcdf import FORMAT_VERSION
 from batchq.store.room import check_memory
-from batchq.sweeps import describe
 from batchq.sweeps.budget import Budget, seed_list
 from batchq.sweeps.grid import Grid
 from batchq.sweeps.job import Job

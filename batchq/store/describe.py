@@ -12,7 +12,7 @@ from batchq.core.fields import Axis
 
 
 def experiment(**parts: Any) -> str:
-    return json.dumps({name: _plain(part) for name, part in parts.items()})
+    return json.dumps({name: plain(part) for name, part in parts.items()})
 
 
 def versions() -> str:
@@ -20,18 +20,19 @@ def versions() -> str:
     return json.dumps(packages | {"python": platform.python_version()})
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """A value in JSON's own types. Those that JSON lacks are tagged by their first key."""
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
-        return {"dict": {key: _plain(item) for key, item in value.items()}}
+        return {"dict": {key: plain(item) for key, item in value.items()}}
     if isinstance(value, Component):
-        fields = {name: _plain(setting) for name, setting in value.settings().items()}
+        fields = {name: plain(setting) for name, setting in value.settings().items()}
         return {"class": f"{type(value).__module__}:{type(value).__qualname__}", "fields": fields}
     if isinstance(value, Axis):
-        return {"axis": value.name, "values": _plain(value.values)}
+        return {"axis": value.name, "values": plain(value.values)}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return {"array": value.tolist(), "dtype": value.dtype.name}
     if isinstance(value, range):
