@@ -8,7 +8,6 @@ import numpy as np
 import xarray as xr
 
 from batchq.analysis import stored
-from batchq.analysis.cells import flat
 from batchq.core.errors import BatchqError
 from batchq.core.fields import Axis, probability
 from batchq.core.program import check_role
@@ -17,6 +16,7 @@ from batchq.exact import policies, search
 from batchq.exact.solve import Solution, checked_horizon
 from batchq.learners.exploration import FixedPolicy
 from batchq.store.room import check_memory
+from batchq.sweeps.cells import flat
 
 
 class Evaluation:

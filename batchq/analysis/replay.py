@@ -8,11 +8,11 @@ import numpy as np
 import xarray as xr
 
 from batchq.analysis import stored
-from batchq.analysis.cells import select, settings, words
 from batchq.core.errors import BatchqError, Fault
 from batchq.core.rollout import rollout
 from batchq.store.loading import check_finished
 from batchq.store.room import check_memory
+from batchq.sweeps.cells import select, settings, words
 from batchq.sweeps.job import DEFAULT_STEP_LIMIT
 
 _FIELDS = ("state", "action", "reward", "next_state", "terminated", "truncated")

@@ -15,10 +15,10 @@ from matplotlib.figure import Figure
 
 from batchq import plot, stats
 from batchq.analysis import stored, verdict
-from batchq.analysis.cells import select, settings, words
 from batchq.analysis.reproduce import recipe
 from batchq.stats.scores import caption, headline
 from batchq.store.destination import Destination
+from batchq.sweeps.cells import select, settings, words
 
 _STYLE = """
 html { font: 16px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff }

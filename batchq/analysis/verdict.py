@@ -5,8 +5,8 @@ import xarray as xr
 
 from batchq import stats
 from batchq.analysis import stored
-from batchq.analysis.cells import flat, place, select, settings, text, words
 from batchq.stats.scores import caption, headline
+from batchq.sweeps.cells import flat, place, select, settings, text, words
 
 _WORLDS_NAMED = 6
 

@@ -6,11 +6,11 @@ import logging
 import sys
 import traceback
 
-import jax
 import typer
 
 from batchq.cli import catalogue, results, solve, sweep
 from batchq.core.errors import BatchqError
+from batchq.core.mistakes import Mistake
 
 app = typer.Typer(
     help="Run whole populations of tabular reinforcement learners at once.\n\n"
@@ -52,10 +52,10 @@ def _explained(error: Exception) -> str | None:
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     places += [(error.filename or "", error.lineno)] if isinstance(error, SyntaxError) else []
     theirs = [f"{file}, line {line}: " for file, line in places if file in catalogue.USER_FILES]
+    if isinstance(error, Mistake):
+        return str(error)
     if isinstance(error, BatchqError):
         return "".join([*theirs[-1:], str(error)])
     if not theirs:
         return None
-    if isinstance(error, jax.errors.ConcretizationTypeError):
-        return f"{theirs[-1]}Python cannot branch on, or convert, a state, an action or a float field: use jnp.where"
     return f"{theirs[-1]}{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"

@@ -76,9 +76,9 @@ def replay(
     """Rerun one run with every step recorded, check that it ends in the stored table, and draw it."""
     from matplotlib.figure import Figure
 
-    from batchq.analysis.cells import select
     from batchq.cli.catalogue import bare
     from batchq.stats.scores import headline
+    from batchq.sweeps.cells import select
 
     stored, given = bq.load(result), {"alpha": alpha, "epsilon": epsilon, "gamma": gamma}
     where = {name: parse(name, text) for name, text in (*given.items(), *assignments("--at", at)) if text is not None}

@@ -46,6 +46,8 @@ def as_index(value: Any, what: str) -> Array:
 
 def conform(new: Any, old: Any, source: str, origin: str) -> Any:
     """`new` with the dtypes of `old`, as a loop needs. Anything that would lose information is an error."""
+    if new is None and old is not None:
+        raise BatchqError(f"{source} must return the same structure as {origin}, and got None: is `return` missing?")
     if jax.tree.structure(new) != jax.tree.structure(old):  # type: ignore[operator]
         raise BatchqError(
             f"{source} must return the same structure as {origin}: "

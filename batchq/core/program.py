@@ -18,6 +18,8 @@ from batchq.core.faults import FirstFault, message
 from batchq.core.fields import whole_number
 from batchq.core.jaxprs import always_false
 from batchq.core.learner import Learner, Transition
+from batchq.core.mistakes import explaining_mistakes
+from batchq.core.purity import check_pure, check_world_is_pure
 from batchq.core.sampler import MAX_STEPS, Sampler, Stream, addresses
 from batchq.core.step import Rules, Run
 from batchq.core.threefry import Pair
@@ -55,6 +57,7 @@ PER_RUN = Inputs(key=0, numbers=0, arrays=None)  # type: ignore[arg-type]
 class Program:
     """One run, for any values of the float fields. `world` and `learner` fix the rest."""
 
+    @explaining_mistakes()
     def __init__(self, world: World, learner: Learner, rules: Rules) -> None:
         self.world, self.learner, self.rules = CheckedWorld(world), learner, rules
         leaves, self._structure = jax.tree.flatten((world, learner))
@@ -65,6 +68,7 @@ class Program:
         self.replan_every = None if every is None else whole_number("replan_every", every, 1, 2**31 - 1)
         self._survey()
         self.shapes: Run = jax.eval_shape(self.begin, self.inputs)
+        self._check_purity()
 
     def split(self, leaves: list[Any]) -> tuple[tuple, tuple]:
         """Sort the leaves of (world, learner) into `Inputs.numbers` and `Inputs.arrays`."""
@@ -77,7 +81,7 @@ class Program:
 
         def terminated(inputs: Inputs, run: Run) -> Array:
             chance = {stream: Sampler.at(inputs.key, run.time, stream) for stream in _EVERY_STEP}
-            _, transition = step.step(*self._bind(inputs), self.rules, run, chance)
+            _, transition = step.step(*self.bind(inputs), self.rules, run, chance)
             used.update({stream: sampler.used for stream, sampler in chance.items()})
             return transition.terminated
 
@@ -91,7 +95,21 @@ class Program:
         self.addresses = np.concatenate(parts)
         """Of the random blocks that a step needs. An engine makes them, ahead of time if it likes."""
 
-    def _bind(self, inputs: Inputs) -> tuple[CheckedWorld, Learner]:
+    def _check_purity(self) -> None:
+        def everything(inputs: Inputs, run: Run, words: Array) -> Any:
+            planned = self.replan_every and self.replan(inputs, run)
+            stepped, _ = self.step(inputs, run, words)
+            return self.begin(inputs), stepped, planned, self.values(inputs, run.memory)
+
+        check_world_is_pure(self.world.world)
+        transition = step.example_transition(self.world, self.rules)
+        for name, recorder in self.rules.sums.items():
+            check_pure(f"The recorder {name!r}", recorder.function, recorder.function, transition)
+        words = np.zeros(2 * self.addresses.size, np.uint32)
+        check_pure(type(self.learner).__name__, self.learner, everything, self.inputs, self.shapes, words)
+
+    def bind(self, inputs: Inputs) -> tuple[CheckedWorld, Learner]:
+        """The world and the learner of one run."""
         numbers, arrays = iter(inputs.numbers), iter(inputs.arrays)
         leaves = [jnp.asarray(next(arrays)) if shared else jnp.asarray(next(numbers), float) for shared in self._shared]
         world, learner = jax.tree.unflatten(self._structure, leaves)
@@ -103,7 +121,7 @@ class Program:
 
     def begin(self, inputs: Inputs) -> Run:
         chance = {stream: Sampler.at(inputs.key, 0, stream) for stream in (Stream.START, Stream.INIT)}
-        return step.begin(*self._bind(inputs), self.rules, chance)
+        return step.begin(*self.bind(inputs), self.rules, chance)
 
     def step(self, inputs: Inputs, run: Run, words: Array) -> tuple[Run, Transition]:
         """One step, given the words of its `addresses`."""
@@ -112,17 +130,17 @@ class Program:
             return Sampler(lambda start, stop: words[offset + start : offset + stop])
 
         chance = {stream: sampler(offset) for stream, offset in self._offsets.items()}
-        return step.step(*self._bind(inputs), self.rules, run, chance)
+        return step.step(*self.bind(inputs), self.rules, run, chance)
 
     def replan(self, inputs: Inputs, run: Run) -> Any:
         """The learner's memory after a plan. One is due whenever the time is a multiple of `replan_every`."""
-        _, learner = self._bind(inputs)
+        _, learner = self.bind(inputs)
         memory = learner.replan(run.memory, Sampler.at(inputs.key, run.time, Stream.REPLAN))
         return conform(memory, run.memory, f"{type(learner).__name__}.replan", "the memory from init")
 
     def values(self, inputs: Inputs, memory: Any) -> Array:
         """The learner's table."""
-        world, learner = self._bind(inputs)
+        world, learner = self.bind(inputs)
         table = jnp.asarray(learner.values(memory), self.rules.dtype)
         if table.shape not in ((world.n_states, world.n_actions), (world.n_states,)):
             raise BatchqError(

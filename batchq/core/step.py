@@ -62,10 +62,8 @@ def begin(world: CheckedWorld, learner: Learner, rules: Rules, chance: Mapping[S
         leaf = as_array(leaf, f"the memory from {type(learner).__name__}.init")
         return leaf.astype(rules.dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
 
-    count, total, index, no = jnp.zeros((), int), jnp.zeros((), float), jnp.int32(0), jnp.bool_(False)
+    count, total = jnp.zeros((), int), jnp.zeros((), float)
     episodes = Episodes(count, count, count, total) if rules.episodic else None
-    allowed = jnp.ones(world.n_actions, bool)
-    example = Transition(index, index, total.astype(rules.dtype), index, allowed, no, no, count, allowed)
     state, memory = world.start(chance[Stream.START]), learner.init(world.world, chance[Stream.INIT])
     misuses = _misuse(chance, Code.WORLD_DRAW, Stream.START) + _misuse(chance, Code.LEARNER_DRAW, Stream.INIT)
     return Run(
@@ -74,10 +72,16 @@ def begin(world: CheckedWorld, learner: Learner, rules: Rules, chance: Mapping[S
         memory=jax.tree.map(stored, memory),
         earned=total,
         episodes=episodes,
-        sums=jax.tree.map(jnp.zeros_like, _terms(rules, example, total)),
+        sums=jax.tree.map(jnp.zeros_like, _terms(rules, example_transition(world, rules), total)),
         visits=jnp.zeros((world.n_states, world.n_actions), int) if rules.visits else None,
         fault=FirstFault.none().after(count, misuses),
     )
+
+
+def example_transition(world: CheckedWorld, rules: Rules) -> Transition:
+    """One with the shapes and types of a real one."""
+    index, no, allowed = jnp.int32(0), jnp.bool_(False), jnp.ones(world.n_actions, bool)
+    return Transition(index, index, jnp.zeros((), rules.dtype), index, allowed, no, no, jnp.zeros((), int), allowed)
 
 
 def step(

@@ -12,7 +12,9 @@ from scipy import sparse
 from batchq.core.checked import CheckedWorld
 from batchq.core.errors import BatchqError
 from batchq.core.faults import Code, message
+from batchq.core.mistakes import explaining_mistakes
 from batchq.core.program import check_role, step_limit
+from batchq.core.purity import check_world_is_pure
 from batchq.core.world import Step, World
 from batchq.exact.enumerator import Enumerator, NotEnumerable
 from batchq.exact.model import Model
@@ -35,6 +37,8 @@ def model(world: World, max_episode_steps: int | None = None) -> Model:
 def models(worlds: Sequence[World], max_episode_steps: int | None = None) -> list[Model]:
     """The models of worlds that differ only in their float fields, with one compilation."""
     with _explained(worlds[0]), jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+        with explaining_mistakes():
+            check_world_is_pure(worlds[0])
         moves = _Moves(worlds[0])
         return [_model(moves, world, step_limit(world, max_episode_steps)) for world in worlds]
 

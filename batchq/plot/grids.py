@@ -7,10 +7,10 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from batchq import stats
-from batchq.analysis.cells import flat, settings
 from batchq.core.errors import unknown
 from batchq.plot.style import axes, legend, plain, scale
 from batchq.stats.scores import Metric, caption, sign
+from batchq.sweeps.cells import flat, settings
 
 _MANY = 24  # values of a setting, beyond which they are drawn as scattered points
 

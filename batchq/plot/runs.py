@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 
 from batchq import stats
 from batchq.analysis import stored
-from batchq.analysis.cells import place, select, words
 from batchq.core.errors import BatchqError, unknown
 from batchq.core.world import World
 from batchq.plot.style import axes, is_geometric, legend, plain
 from batchq.stats.scores import Metric, caption, headline, sign
 from batchq.store.loading import unfinished
+from batchq.sweeps.cells import place, select, words
 
 _BANDS = {"mean": "bands: 95% bootstrap interval of the mean", "runs": "bands: 90% of runs (95% tolerance interval)"}
 _QUICK = 2000  # states: a larger world is not solved just to draw a line

@@ -10,10 +10,10 @@ import xarray as xr
 from scipy import special
 
 from batchq.analysis import stored
-from batchq.analysis.cells import place, select, text
 from batchq.core.errors import BatchqError
 from batchq.stats.intervals import MOST_SEEDS, Interval, bootstrap_interval, level, resampling_weights
 from batchq.stats.scores import Metric, headline, scores, sign, troubles, with_worst
+from batchq.sweeps.cells import place, select, text
 
 Setting = Mapping[str, Any] | str
 """Values of some coordinates. A bare string is a learner's label."""

@@ -7,11 +7,11 @@ import numpy as np
 import xarray as xr
 
 from batchq.analysis import stored
-from batchq.analysis.cells import flat, place, settings
 from batchq.core.errors import BatchqError
 from batchq.core.world import World
 from batchq.stats.intervals import bootstrap_interval
 from batchq.stats.scores import Metric, failures, scores, sign, troubles, with_worst
+from batchq.sweeps.cells import flat, place, settings
 
 _BINS, _CELLS_A_BIN = 8, 25  # for a setting that was drawn at random
 

@@ -4,7 +4,7 @@ import functools
 import itertools
 import json
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -27,6 +27,7 @@ class Column(NamedTuple):
 
     sizes: dict[str, int]
     dtype: Any
+    attributes: Mapping[str, Any] = {}
 
     @property
     def nbytes(self) -> int:
@@ -55,9 +56,16 @@ def widest(tables: Iterable[dict[str, Column]]) -> dict[str, Column]:
         first = columns.setdefault(name, column)
         if first.sizes.keys() != column.sizes.keys():
             raise BatchqError(f"the recorder {name!r} must have as many dimensions for each learner")
-        columns[name] = Column(column.sizes, np.result_type(first.dtype, column.dtype))
+        columns[name] = column._replace(dtype=np.result_type(first.dtype, column.dtype))
         sizes |= {dim: max(size, sizes.get(dim, 0)) for dim, size in column.sizes.items()}
-    return {name: Column({dim: sizes[dim] for dim in c.sizes}, c.dtype) for name, c in columns.items()}
+    return {name: c._replace(sizes={dim: sizes[dim] for dim in c.sizes}) for name, c in columns.items()}
+
+
+def seed_slices(variable: "xr.DataArray") -> list[slice]:
+    """A variable's seeds in parts that are small enough to read from a file and work on."""
+    seeds = variable.sizes["seed"]
+    stride = max(1, seeds * SLAB_BYTES // max(1, variable.nbytes))
+    return [slice(first, first + stride) for first in range(0, seeds, stride)]
 
 
 @dataclass(frozen=True)
@@ -85,7 +93,9 @@ class Layout:
         def sizes(dims: Iterable[Any]) -> dict[str, int]:
             return {str(dim): result.sizes[dim] for dim in dims}
 
-        columns = {str(name): Column(sizes(x.dims[len(leading) :]), x.dtype) for name, x in result.data_vars.items()}
+        columns = {
+            str(name): Column(sizes(x.dims[len(leading) :]), x.dtype, x.attrs) for name, x in result.data_vars.items()
+        }
         coordinates = {str(name): (c.dims[0], c.values, c.attrs) for name, c in result.coords.items() if name != "seed"}
         return cls(sizes(leading[:-1]), result["seed"].values, columns, coordinates, dict(result.attrs))
 
@@ -153,7 +163,7 @@ class Layout:
         plain = {
             "grid": self.grid,
             "seeds": {"range": [seeds.start, seeds.stop, seeds.step]} if isinstance(seeds, range) else seeds,
-            "columns": {name: [c.sizes, np.dtype(c.dtype).name] for name, c in self.columns.items()},
+            "columns": {name: [c.sizes, np.dtype(c.dtype).name, c.attributes] for name, c in self.columns.items()},
             "coordinates": self.coordinates,
             "attributes": self.attributes,
         }

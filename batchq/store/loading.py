@@ -18,6 +18,7 @@ from batchq.store.destination import resolved, stamp, writing
 from batchq.store.identity import difference
 from batchq.store.layout import SLAB_BYTES, Column, Layout
 from batchq.store.memory import InMemory
+from batchq.store.migration import migrate
 from batchq.store.progress import Progress, log
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def load(path: str | os.PathLike, partial: bool = False) -> "xr.Dataset":
         log.warning("%s is an earlier result: the sweep that will take its place is unfinished.", path)
     result = netcdf.read(path)
     if partial:
-        result[_flag(list(result.variables))] = (result["diverged"] | True).assign_attrs(_FLAG)
+        result[_flag(list(result.variables))] = result["diverged"].dims, np.ones(result["diverged"].shape, bool), _FLAG
     return result
 
 
@@ -86,7 +87,7 @@ def _flag(taken: list) -> str:
 
 def _so_far(progress: Progress, layout: Layout) -> "xr.Dataset":
     flag = _flag([*layout.columns, *layout.coordinates])
-    flagged = replace(layout, columns=layout.columns | {flag: Column({}, bool)})
+    flagged = replace(layout, columns=layout.columns | {flag: Column({}, bool, _FLAG)})
     blocks = (
         replace(x, variables=x.variables | {flag: np.full(len(x), x.finished)}) for x in _blocks(progress, layout)
     )
@@ -95,11 +96,11 @@ def _so_far(progress: Progress, layout: Layout) -> "xr.Dataset":
         for block in blocks:
             gathered.keep(block)
         result = gathered.dataset()
+        migrate(result)
     else:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, writing(folder):
             netcdf.write(Path(folder, "so_far.nc"), flagged, blocks)
             result = netcdf.read(Path(folder, "so_far.nc"))  # an open file outlives its name
-    result[flag].attrs.update(_FLAG)
     return result
 
 

@@ -21,7 +21,8 @@ class InMemory:
             self._arrays[name][rows] = self.layout.columns[name].fitted(values, len(block))
 
     def dataset(self) -> "xr.Dataset":
-        sizes = {name: self.layout.sizes(name) for name in self._arrays}
-        return self.layout.frame().assign(
-            {name: (tuple(sizes[name]), x.reshape(*sizes[name].values())) for name, x in self._arrays.items()}
-        )
+        variables = {}
+        for name, rows in self._arrays.items():
+            sizes = self.layout.sizes(name)
+            variables[name] = tuple(sizes), rows.reshape(*sizes.values()), self.layout.columns[name].attributes
+        return self.layout.frame().assign(variables)

@@ -60,7 +60,12 @@ def _joined(layouts: list[Layout]) -> Layout:
     described = describe.plain(range(first, last + 1) if last - first + 1 == seeds.size else seeds)
     attributes = joined_attributes(layout.attributes for layout in layouts)
     attributes["experiment"] = json.dumps(json.loads(layouts[0].attributes["experiment"]) | {"seeds": described})
-    return replace(layouts[0], seeds=seeds, attributes=attributes)
+    # An older file may not say how a recorder is scored.
+    columns = {
+        name: max((layout.columns[name] for layout in layouts), key=lambda column: len(column.attributes))
+        for name in layouts[0].columns
+    }
+    return replace(layouts[0], seeds=seeds, columns=columns, attributes=attributes)
 
 
 def _blocks(paths: Sequence[FileName], layouts: list[Layout], merged: Layout) -> Iterator[Block]:

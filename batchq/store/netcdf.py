@@ -14,6 +14,7 @@ from batchq.core.errors import BatchqError
 from batchq.store.block import Block
 from batchq.store.destination import resolved, stamp
 from batchq.store.layout import Layout
+from batchq.store.migration import migrate
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -43,6 +44,7 @@ def read(path: str | os.PathLike) -> "xr.Dataset":
             result.attrs["format_version"] = int(result.attrs["format_version"])
             if result.nbytes <= EAGER_BYTES:
                 result.load().close()
+            migrate(result)
         except BaseException:
             result.close()
             raise
@@ -120,6 +122,7 @@ def _lay_out(path: Path, layout: Layout) -> dict[str, int]:
         for name, column in layout.columns.items():
             dtype, dims = np.dtype(column.dtype), tuple(layout.sizes(name))
             variable = file.create_variable(name, dims, np.int8 if dtype.kind == "b" else dtype)
+            variable.attrs.update(column.attributes)
             if dtype.kind == "f":
                 variable.attrs["_FillValue"] = dtype.type("nan")
             if dtype.kind == "b":

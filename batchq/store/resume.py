@@ -96,7 +96,10 @@ class OnDisk:
     def complete(self) -> "xr.Dataset | None":
         """The stored result, if it is the very one that is asked for."""
         if self._earlier and np.array_equal(self._earlier[1].seeds, self.layout.seeds):
-            return self._earlier[0]
+            result = self._earlier[0]
+            for name, column in self.layout.columns.items():  # how a recorder is scored is no part of its numbers
+                result[name].attrs.update(column.attributes)
+            return result
         return None
 
     def fill(self, attributes: dict[str, str], compute: Callable[[], None]) -> "xr.Dataset":

@@ -1,13 +1,10 @@
 """`check`: what is wrong with a world, and what its author may not have meant."""
 
-import jax
 import numpy as np
 
 from batchq.core.checked import CheckedWorld
 from batchq.core.errors import BatchqError
-from batchq.core.fingerprints import fingerprint
 from batchq.core.program import check_role
-from batchq.core.sampler import Sampler, Stream
 from batchq.core.world import World
 from batchq.learners import FixedPolicy, QLearning
 from batchq.sweeps.sweep import sweep
@@ -33,7 +30,6 @@ def check(world: World) -> Findings:
     check_role(world, World)
     world = world.at({path: axis.values[0] for path, axis in world.axes().items()})
     checked = CheckedWorld(world)
-    _check_purity(world)
     for kind, size in (("state", checked.n_states), ("action", checked.n_actions)):
         if size <= _SMALL and len(labels := getattr(world, f"{kind}_labels")) != size:
             raise BatchqError(f"{checked.name}.{kind}_labels has {len(labels)} names, for {size} {kind}s")
@@ -57,22 +53,3 @@ def check(world: World) -> Findings:
     if (never := np.setdiff1d(np.arange(checked.n_states), model.observed)).size:
         found.append(f"{never.size:,} of its states cannot be reached, such as {never[:5].tolist()}.")
     return found
-
-
-def _check_purity(world: World) -> None:
-    """Each time it is traced, a pure world gives the same code."""
-
-    def first_step(world: World, word: jax.Array) -> object:
-        checked, chance = CheckedWorld(world), Sampler.at((word, word), 0, Stream.WORLD)
-        step = checked.step(checked.start(chance), word.astype("int32"), chance)
-        return step, checked.restart(step.state, chance)
-
-    with jax.enable_x64(True):
-        traces = {
-            fingerprint(lambda *given: first_step(*given), world, np.uint32(0)) for _ in range(4)
-        }  # JAX caches by function
-    if len(traces) > 1:
-        raise BatchqError(
-            f"{type(world).__name__} is not pure. Python runs its step only once, so what comes from "
-            "`random`, `numpy.random`, a clock or a counter is frozen into every step. Draw from `chance` instead"
-        )

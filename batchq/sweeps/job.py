@@ -9,7 +9,9 @@ import numpy as np
 
 from batchq.core.errors import BatchqError
 from batchq.core.fingerprints import digest, fingerprint
+from batchq.core.mistakes import explaining_mistakes
 from batchq.core.program import Inputs, Program, step_limit
+from batchq.core.purity import check_pure
 from batchq.core.step import Rules, Run
 from batchq.core.threefry import key_of
 from batchq.store.block import Block
@@ -22,6 +24,7 @@ DEFAULT_STEP_LIMIT = 100_000  # under an episode budget, so that a policy that n
 
 
 class Job:
+    @explaining_mistakes()
     def __init__(
         self, variant: Variant, budget: Budget, recording: Recording, max_episode_steps: int | None, dtype: Any
     ) -> None:
@@ -43,6 +46,8 @@ class Job:
             )
         self.columns = recording.columns(self.program, budget)
         table = jax.eval_shape(self.program.values, self.program.inputs, self.program.shapes.memory)
+        for name, snapshot in recording.snapshots.items():
+            check_pure(f"The recorder {name!r}", snapshot.function, snapshot.function, table)
         self.readers = truth.readers(recording.exact, variant, table.shape, limit)
 
     @property

@@ -12,6 +12,7 @@ from batchq.core.conform import as_array
 from batchq.core.errors import BatchqError, unknown
 from batchq.core.program import Inputs, Program
 from batchq.core.recorders import Snapshot, Sum
+from batchq.core.scoring import STANDARD, Scoring
 from batchq.store.layout import Column
 from batchq.sweeps import truth
 from batchq.sweeps.budget import Budget
@@ -62,9 +63,13 @@ class Recording:
         )
 
     @property
-    def names(self) -> list[str]:
+    def recorders(self) -> dict[str, Sum | Snapshot | truth.Exact]:
         """Of the curves that were asked for."""
-        return [*self.sums, *self.snapshots, *self.exact]
+        return {**self.sums, **self.snapshots, **self.exact}
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.recorders)
 
     def read(self, program: Program, inputs: Inputs, memory: Any) -> dict[str, Array]:
         """One run's snapshots."""
@@ -93,7 +98,10 @@ class Recording:
         for name, value in ({name: program.shapes.sums[name] for name in self.sums} | snapshots).items():
             own = {f"{name}_dim_{axis}": size for axis, size in enumerate(value.shape)}
             columns[name] = Column(curve | own, value.dtype if name in self.sums else float)
-        return columns | dict.fromkeys(self.exact, Column(curve, float))
+        columns |= dict.fromkeys(self.exact, Column(curve, float))
+
+        scorings = STANDARD | {name: recorder.scoring(name) for name, recorder in self.recorders.items()}
+        return {name: c._replace(attributes=scorings.get(name, Scoring()).attributes) for name, c in columns.items()}
 
 
 def _check_recorder(name: Any, recorder: Any, taken: set[str]) -> None:
@@ -101,6 +109,8 @@ def _check_recorder(name: Any, recorder: Any, taken: set[str]) -> None:
         isinstance(recorder, Snapshot | Sum) and callable(recorder.function)
     ):
         raise BatchqError(f"record[{name!r}] must be bq.Snapshot(function) or bq.Sum(function), got {recorder!r}")
+    if isinstance(recorder, Snapshot | Sum) and not isinstance(recorder.maximize, bool | np.bool_):
+        raise BatchqError(f"record[{name!r}]: maximize must be true or false, got {recorder.maximize!r}")
     if not isinstance(name, str) or not name.isprintable() or "/" in name or not name[:1].isalnum():
         raise BatchqError(f"a recorder's name must start with a letter or digit and hold no '/', got {name!r}")
     if name in taken:

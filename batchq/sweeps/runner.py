@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from batchq.core import portable
+from batchq.core import divergence, portable
 from batchq.core.compiling import jit
 from batchq.core.faults import OF_THE_LEARNER, FirstFault
 from batchq.core.program import PER_RUN, Inputs
@@ -61,6 +61,8 @@ class Runner:
             self._snapshots = batched(functools.partial(self.recording.read, self.program), run.memory)
         if self.program.replan_every:
             self._replan = batched(self._replan_if_due, run, placed(np.False_, size))
+        bound = functools.partial(divergence.scale_and_horizon, self.program)
+        self._scale_and_horizon = jit(jax.vmap(bound, (PER_RUN, 0)))  # compiled only if it is called
         self._advance = self.engine.compile(inputs, run, device)
 
     def _replan_if_due(self, inputs: Inputs, run: Run, due: Any) -> Any:
@@ -88,7 +90,7 @@ class Runner:
             seen = _on_host(run)
             if 2 * (taken := int((seen.time - now).max())) > self.stride:
                 self.stride = math.ceil(taken * min(16, CALL_SECONDS / (time.perf_counter() - began)))
-            self._check(inputs, run, seen.fault)
+            self._check(inputs, run, seen)
 
             # Runs wait for each other at a plan, so that the block pays for it once.
             waiting, finished = seen.time == next_plan, end.reached(seen)
@@ -128,24 +130,37 @@ class Runner:
             row |= {name: read(tables, cells[runs]) for name, read in self.job.readers.items()}
         return row
 
-    def _diverged(self, inputs: Inputs, tables: Any) -> np.ndarray:
-        """Where an entry that began finite is NaN or plus infinity. Minus infinity may be how a learner masks."""
-        blown = ~(np.asarray(tables) < np.inf)
-        if blown.any():
-            blown &= np.isfinite(self._values(inputs, self._begin(inputs).memory))
-        return np.asarray(blown.reshape(len(blown), -1).any(axis=1))
+    def _diverged(self, inputs: Inputs, tables: Any, seen: Run) -> np.ndarray:
+        """Where an entry that began finite is NaN or plus infinity, or the table is far past what its rewards allow.
 
-    def _check(self, inputs: Inputs, run: Run, fault: FirstFault) -> None:
+        Minus infinity may be how a learner masks.
+        """
+        tables = np.asarray(tables)
+        lost = ~(tables < np.inf)
+        if lost.any():
+            lost &= np.isfinite(self._values(inputs, self._begin(inputs).memory))
+        diverged = np.asarray(lost.reshape(len(lost), -1).any(axis=1))
+
+        peak = divergence.peaks(tables, self.program.world.world.has_masks)
+        suspect = divergence.is_blown(peak, scale=1, earned=seen.earned, horizon=1)
+        if (suspect & ~diverged).any():  # the real bound takes a compilation
+            scale, horizon = jax.device_get(self._scale_and_horizon(inputs, seen.time))
+            diverged |= divergence.is_blown(peak, scale, seen.earned, horizon)
+        return diverged
+
+    def _check(self, inputs: Inputs, run: Run, seen: Run) -> None:
+        fault = seen.fault
         broken = fault.code != 0
         if broken.any():  # a learner that has diverged may well choose nonsense, which is no one's bug
-            broken &= ~(np.isin(fault.code, OF_THE_LEARNER) & self._diverged(inputs, self._values(inputs, run.memory)))
+            diverged = self._diverged(inputs, self._values(inputs, run.memory), seen)
+            broken &= ~(np.isin(fault.code, OF_THE_LEARNER) & diverged)
         if broken.any():
             index = int(np.flatnonzero(broken)[fault.time[broken].argmin()])
             raise RunFailed(index, FirstFault(*(part[index] for part in fault)))
 
     def _totals(self, inputs: Inputs, run: Run, seen: Run) -> dict[str, np.ndarray]:
         table = self._values(inputs, run.memory)
-        totals = {"q": table, "v": table, "diverged": self._diverged(inputs, table), "visits": run.visits}
+        totals = {"q": table, "v": table, "diverged": self._diverged(inputs, table, seen), "visits": run.visits}
         totals |= {"mean_reward": np.where(seen.fault.code, np.nan, seen.earned / seen.time), "steps_run": seen.time}
         if seen.episodes:
             totals |= {"episodes_run": seen.episodes.finished, "truncations": seen.episodes.truncated}

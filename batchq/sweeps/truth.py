@@ -10,6 +10,7 @@ import numpy as np
 from batchq.core.errors import BatchqError, unknown
 from batchq.core.fields import probability
 from batchq.core.learner import FixedPoint, Learner
+from batchq.core.scoring import STANDARD, Scoring
 
 if TYPE_CHECKING:
     from batchq.exact.model import Model
@@ -54,6 +55,9 @@ class QError:
         if isinstance(self.target, str):
             return [self._point(variant.at(index)[1]) for index in range(variant.cells.size)]
         return [np.asarray(getattr(self.target, name, self.target), float) for name in ("q", "v")]
+
+    def scoring(self, name: str) -> Scoring:
+        return _scoring("q_error", name, by_own_gamma=isinstance(self.target, str))
 
     def _point(self, learner: Learner) -> FixedPoint | None:
         if not isinstance(self.target, str):
@@ -119,6 +123,9 @@ class PolicyValue:
     def identity(self, variant: "Variant") -> list[Any]:
         return [self]
 
+    def scoring(self, name: str) -> Scoring:
+        return _scoring("policy_value", name, by_own_gamma=self.gamma is None)
+
     def _gammas(self, cells: "Cells") -> np.ndarray:
         return np.array([_gamma(x) if self.gamma is None else probability("gamma", self.gamma) for x in cells.learners])
 
@@ -137,6 +144,9 @@ class Regret(PolicyValue):
         value = super().reader(cells)
         optimum = np.array(list(map(best, cells.models, self._gammas(cells))))
         return lambda tables, at: np.maximum(optimum[at] - value(tables, at), 0)
+
+    def scoring(self, name: str) -> Scoring:
+        return _scoring("regret", name, by_own_gamma=self.gamma is None)
 
 
 Exact = QError | PolicyValue
@@ -168,6 +178,13 @@ def readers(
         except BatchqError as error:
             raise BatchqError(f"cannot record {name}: {error}") from None
     return ready
+
+
+def _scoring(kind: str, name: str, by_own_gamma: bool) -> Scoring:
+    """A recorder is scored as others of its kind. One with a fixed gamma or target has one scale for all cells."""
+    usual = STANDARD[kind]
+    long_name = usual.long_name if name == kind else f"{usual.long_name} ({name})"
+    return usual._replace(long_name=long_name, scale="gamma" if by_own_gamma else None)
 
 
 def _gamma(learner: Learner) -> float:

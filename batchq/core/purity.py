@@ -1,0 +1,96 @@
+"""Refusing code that is not pure. Python runs it once, so what it draws by itself would be frozen into every step."""
+
+import inspect
+import pickle
+import random
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from batchq.core.checked import CheckedWorld
+from batchq.core.component import Component
+from batchq.core.errors import BatchqError
+from batchq.core.fingerprints import fingerprint
+from batchq.core.mistakes import check_updates_are_kept
+from batchq.core.sampler import Sampler, Stream
+from batchq.core.world import World
+
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+
+
+def check_pure(name: str, owner: Any, function: Callable, *arguments: Any) -> None:
+    """Trace `function`, which calls the code of a component or function `owner`, if any of that code is a user's.
+
+    Pure code gives the same trace each time, and leaves generators alone. `np.random.rand() < 0.01` would pass the
+    first test by itself.
+    """
+    parts = list(_users_parts(owner))
+    if not parts:
+        return
+    for part in parts:
+        if isinstance(part, Component):
+            check_updates_are_kept(type(part))
+    generators = [x for part in parts for x in _within_reach(part) if isinstance(x, _GENERATORS)]
+
+    def generator_states() -> bytes:
+        own = [x for x in generators if not isinstance(x, random.SystemRandom)]
+        return pickle.dumps([random.getstate(), np.random.get_state(legacy=False), own])
+
+    def trace() -> str:
+        return fingerprint(lambda *given: function(*given), *arguments)  # a new function, or JAX would reuse its trace
+
+    # The first trace may seed a generator, or fill a cache from one.
+    first, after_first = trace(), generator_states()
+    second, after_second = trace(), generator_states()
+    draws = after_first != after_second
+    if draws:  # unless it is another thread that draws
+        trace()
+        after_third = generator_states()
+        time.sleep(0.05)
+        draws = after_second != after_third == generator_states()
+    if draws or first != second:
+        raise BatchqError(
+            f"{name} is not pure. Python runs its code only once, so what comes from `random`, `numpy.random`, "
+            "a clock or a counter is frozen into every step of every run. Draw from `chance` instead, as in "
+            "chance.normal() or chance.bernoulli(p), and keep a count in the state or the memory"
+        )
+
+
+def check_world_is_pure(world: World) -> None:
+    def first_step(world: World, word: jax.Array) -> Any:
+        checked, chance = CheckedWorld(world), Sampler.at((word, word), 0, Stream.WORLD)
+        step = checked.step(checked.start(chance), word.astype("int32"), chance)
+        return step, checked.restart(step.state, chance), checked.observe(step.state), checked.allowed(step.state)
+
+    check_pure(type(world).__name__, world, first_step, world, np.uint32(0))
+
+
+def _users_parts(value: Any) -> Iterator[Any]:
+    """The components and functions in a value that batchq does not define."""
+    if isinstance(value, Component):
+        if not type(value).__module__.startswith("batchq."):
+            yield value
+        for field in value.settings().values():
+            yield from _users_parts(field)
+    elif callable(value):
+        yield value
+
+
+def _within_reach(part: Any) -> Iterator[Any]:
+    """The attributes of a component, and the variables that its methods, or a function, can see."""
+    members = [member for _, member in inspect.getmembers_static(part)] if isinstance(part, Component) else [part]
+    for member in members:
+        yield member
+        if inspect.isfunction(member):
+            yield from list(member.__globals__.values())
+            yield from (value for cell in member.__closure__ or () for value in _contents(cell))
+
+
+def _contents(cell: Any) -> list[Any]:
+    try:
+        return [cell.cell_contents]
+    except ValueError:  # the variable has no value yet
+        return []

@@ -1,0 +1,40 @@
+"""How a variable of a result is scored. The variable carries this in its attributes."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+Reduction = Literal["last", "sum", "mean by step", "mean by episode"]
+
+
+class Scoring(NamedTuple):
+    """What a variable is called, which way is better, and how its windows become one number. None is unknown."""
+
+    long_name: str | None = None
+    better: Literal["higher", "lower"] | None = None
+    over_windows: Reduction | None = None
+    scale: Literal["gamma"] | None = None
+    """The learner's field that sets the variable's scale. Cells that differ in it cannot be ranked."""
+
+    @classmethod
+    def of(cls, attributes: Mapping[Any, Any]) -> "Scoring":
+        return cls(*(attributes.get(name) for name in cls._fields))
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        return {name: value for name, value in self._asdict().items() if value is not None}
+
+
+STANDARD = {
+    "mean_reward": Scoring("reward per step", "higher"),
+    "steps_run": Scoring("number of steps", "lower"),
+    "diverged": Scoring("divergence", "lower"),
+    "reward": Scoring("reward per step", "higher", "mean by step"),
+    "episode_return": Scoring("return per episode", "higher", "mean by episode"),
+    "episode_length": Scoring("steps per episode", "lower", "mean by episode"),
+    "episodes_run": Scoring("number of episodes", "higher"),
+    "truncations": Scoring("number of cut-off episodes", "lower"),
+    "q_error": Scoring("largest error in the table", "lower", "last", "gamma"),
+    "policy_value": Scoring("value of the greedy policy", "higher", "last", "gamma"),
+    "regret": Scoring("regret of the greedy policy", "lower", "last", "gamma"),
+}
+"""Of the variables whose names batchq reserves."""

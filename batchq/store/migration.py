@@ -1,0 +1,59 @@
+"""Bringing a result that batchq 0.2.0 or earlier stored up to date, as it is opened. The file stays as it is."""
+
+import json
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from batchq.core.divergence import is_blown, peaks
+from batchq.core.scoring import STANDARD, Scoring
+from batchq.store.layout import seed_slices
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def migrate(result: "xr.Dataset") -> None:
+    """Such a result does not say how its variables are scored, and calls a table diverged only if it is not finite."""
+    if "mean_reward" not in result or "better" in result["mean_reward"].attrs:
+        return
+    for name, variable in result.data_vars.items():
+        variable.attrs.update(_scoring(str(name), variable).attributes)
+    if {"steps_run", "diverged"} <= result.keys() and "seed" in result.dims and "experiment" in result.attrs:
+        for name in {"q", "v"} & result.keys():
+            result["diverged"] = result["diverged"].copy(data=result["diverged"].values | _blown(result, name))
+
+
+def _scoring(name: str, variable: "xr.DataArray") -> Scoring:
+    """Of a user's recorder, only the name was stored. Only a `Sum` gives integers. Other kinds cannot be told apart."""
+    if name in STANDARD:
+        return STANDARD[name]
+    if variable.dtype.kind == "i" and {"step", "episode"} & set(variable.dims):
+        return Scoring(name, "higher", "sum")
+    return Scoring()
+
+
+def _blown(result: "xr.Dataset", name: str) -> np.ndarray:
+    """The world cannot be run here, so the bound is looser: any number in its fields or any total may be a reward."""
+    steps = result["steps_run"]
+    peak = steps.copy(data=np.zeros(steps.shape))
+    for seeds in seed_slices(result[name]):
+        tables = result[name].isel(seed=seeds).transpose(*steps.dims, ...).values
+        runs = tables.shape[: steps.ndim]
+        peak[{"seed": seeds}] = peaks(tables.reshape(math.prod(runs), -1), masked=True).reshape(runs)
+
+    horizon = np.maximum(steps.values, 1)
+    largest_total = float(abs(result["mean_reward"] * steps).fillna(0).max())
+    blown = is_blown(peak.values, largest_total, 0, horizon)
+    if blown.any():
+        largest_field = max(map(_largest, (json.loads(result.attrs["experiment"])[x] for x in ("world", "learner"))))
+        blown &= is_blown(peak.values, largest_field, 0, horizon)
+    return blown
+
+
+def _largest(described: Any) -> float:
+    """The largest finite magnitude in some JSON."""
+    if isinstance(described, dict | list):
+        return max(map(_largest, described.values() if isinstance(described, dict) else described), default=0)
+    return abs(described) if isinstance(described, int | float) and math.isfinite(described) else 0
