@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from batchq import learners, schedules, worlds
 from batchq.core.chance import Chance
 from batchq.core.component import Component
-from batchq.core.errors import BatchqError, Fault
+from batchq.core.errors import BatchqError, Fault, RunWarning
 from batchq.core.fields import Axis, Probability, Range
 from batchq.core.learner import FixedPoint, Learner, Observation, Transition
 from batchq.core.recorders import Snapshot, Sum
@@ -69,6 +69,7 @@ __all__ = [
     "QError",
     "Range",
     "Regret",
+    "RunWarning",
     "Snapshot",
     "Step",
     "Sum",

@@ -1,18 +1,14 @@
 """Plots, the report and the CSV file."""
 
 import csv
-import html
 import re
-import shlex
 
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
 import batchq as bq
-from batchq.analysis import stored
 from batchq.analysis.report import page
-from batchq.analysis.reproduce import recipe
 from batchq.learners import TD0, QLearning, Sarsa
 from batchq.worlds import Cliff, Track
 
@@ -34,31 +30,13 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_the_report_suits_any_shape_and_says_how_to_get_it_again(shape, batchq, monkeypatch):
+def test_the_report_suits_any_shape(shape, monkeypatch):
     monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figure.draw_without_rendering())
     result = SHAPES[shape]()
     text = page(result)
     assert text.index('class="verdict"') < text.index("<img") < text.index("<table>") < text.index("<pre")
     assert text.count("<tr>") == 1 + result.mean_reward.size // result.seed.size
     assert "<script" not in text and "http" not in re.sub(r'src="data:[^"]*"', "", text)
-
-    command = html.unescape(re.search(r"<pre[^>]*>(.*)</pre>", text, re.DOTALL)[1])
-    if command.startswith("batchq"):
-        batchq("", *shlex.split(command)[1:], "--out", "again.nc")
-        again = bq.load("again.nc")
-    else:
-        exec(command, names := {})
-        again = names["result"]
-    assert again.equals(result.transpose(*again.mean_reward.dims, ...))
-
-
-def test_the_command_for_a_schedule():
-    learner = QLearning(alpha=bq.schedules.VisitDecay(power=[0.6, 1]), gamma=0.5)
-    result = bq.sweep(Track(), learner, seeds=range(5, 7), steps=10, windows=2)
-    assert recipe(stored.experiment(result)) == (
-        "batchq sweep track --learner q-learning --alpha visit-decay --set alpha.power=0.6,1.0 --gamma 0.5 "
-        "--seeds 5:7 --steps 10 --windows 2"
-    )
 
 
 def axes():
@@ -81,11 +59,6 @@ def test_what_the_plots_show():
     np.testing.assert_allclose(ax.lines[0].get_ydata().astype(float), means.max("epsilon"))
     assert (ax.get_xscale(), bq.plot.sensitivity(result, "epsilon", ax=axes()).get_xscale()) == ("log", "linear")
 
-    arrows = {
-        text.get_position(): text.get_text() for text in bq.plot.policy(bq.solve(Cliff(), 1), Cliff(), ax=axes()).texts
-    }
-    assert (arrows[0, 3], arrows[5, 2], arrows[11, 2]) == ("↑", "→", "↓")
-
 
 def test_the_commands_that_read_a_result(batchq, tmp_path):
     learners = {NASTY: Sarsa(alpha=[0.1, 0.5]), "b": QLearning(alpha=[0.1, 0.5])}
@@ -101,3 +74,22 @@ def test_the_commands_that_read_a_result(batchq, tmp_path):
     assert (tmp_path / "a-seed2.png").read_bytes().startswith(b"\x89PNG")
     assert "exists already" in batchq("export a.nc")[1]
     assert "is the result itself" in batchq("report a.nc --out a.nc --overwrite")[1]
+
+
+def test_the_policy_picture_shows_every_value_every_tie_and_the_map():
+    ax = bq.plot.policy(bq.solve(Cliff(), 1), Cliff(), ax=axes())
+    written = {}
+    for text in ax.texts:
+        written.setdefault(tuple(np.rint(text.get_position())), []).append(text.get_text())
+    arrows = {(x, y): "↓" if x == 11 else "→" if y == 2 else "↓→" for x in range(12) for y in range(3)} | {(0, 3): "↑"}
+    steps_to_go = {(x, y): 11 - x + 3 - y for x, y in arrows} | {(0, 3): 13}
+    marks = {(x, 3): ["C"] for x in range(1, 11)} | {(11, 3): ["G"]}
+    assert written == {square: [str(-steps_to_go[square]), arrows[square]] for square in arrows} | marks
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["start", "goal", "hazard"]
+
+
+def test_a_table_frames_every_tie_and_hides_what_is_forbidden():
+    q = np.array([[1.0, 1, 9], [0, 2, 2], [0, 0, 0]])
+    ax = bq.plot.q_table(q, bq.worlds.MaximizationBias(arms=3), ax=axes())
+    framed = {text.get_position() for text in ax.texts if text.get_bbox_patch()}
+    assert framed == {(0, 0), (1, 0), (1, 1), (2, 1)} and "9.00" not in [text.get_text() for text in ax.texts]

@@ -20,26 +20,32 @@ def result_of(rewards, **coordinates):
 
 
 def as_often_as(hits, p):
-    return within(np.mean(hits), p, (p * (1 - p) / np.size(hits)) ** 0.5)
+    """With enough trials that neither never nor always would pass."""
+    error = (p * (1 - p) / np.size(hits)) ** 0.5
+    assert 8 * error <= min(p, 1 - p), "too few trials to fail"
+    return within(np.mean(hits), p, error)
 
 
 @pytest.mark.parametrize(
-    ("kind", "mean", "n"), [("normal", 0, 3), ("normal", 0, 20), ("exponential", 1, 50), ("normal", 0, 10_001)]
+    ("kind", "mean", "n"), [("normal", 0, 20), ("exponential", 1, 50), ("normal", 0, 10_001), ("normal", 0, 3)]
 )
 def test_bootstrap_intervals_cover_the_mean(kind, mean, n):
-    low, high = stats.bootstrap_interval(getattr(np.random.default_rng(0), kind)(size=(1000, n)))
+    trials = 1300 if n > 1000 else 5000
+    low, high = stats.bootstrap_interval(getattr(np.random.default_rng(0), kind)(size=(trials, n)))
     assert as_often_as((low <= mean) & (mean <= high), 0.95)
 
 
 def test_a_bootstrap_interval_for_another_statistic():
-    low, high = stats.bootstrap_interval(np.random.default_rng(0).normal(size=(300, 61)), 0.9, np.median)
-    assert as_often_as((low <= 0) & (high >= 0), 0.9)
+    low, high = stats.bootstrap_interval(np.random.default_rng(0).normal(size=(300, 61)), 0.8, np.median)
+    assert as_often_as((low <= 0) & (high >= 0), 0.8)
 
 
 @pytest.mark.parametrize("n", [46, 300])
 def test_tolerance_intervals_hold_their_share_of_runs(n):
     low, high = stats.tolerance_interval(np.random.default_rng(0).uniform(size=(4000, n)))
-    assert 0.95 - 4 * (0.95 * 0.05 / 4000) ** 0.5 < np.mean(high - low >= 0.9) < 0.99
+    left_out = {46: 1, 300: 11}[n]  # at each end: the most for which the beta distribution gives 95% or more
+    exact, too_narrow = (reference.beta.sf(0.9, n + 1 - 2 * k, 2 * k) for k in (left_out, left_out + 1))
+    assert exact >= 0.95 > too_narrow and as_often_as(high - low >= 0.9, exact)
 
 
 def test_too_few_seeds_for_a_tolerance_interval():
@@ -55,6 +61,23 @@ def test_best_is_unbiased_and_covers_on_a_grid_of_equal_cells(cells):
     scores, naive = np.array([best.score for best in found]), trials.mean(axis=2).max(axis=1)
     assert within(scores.mean(), 0, scores.std() / 250**0.5) and not within(naive.mean(), 0, naive.std() / 250**0.5)
     assert np.mean([best.interval.low <= 0 <= best.interval.high for best in found]) > 0.95 - 4 * (0.0475 / 250) ** 0.5
+    assert [best.mean for best in found] == pytest.approx(naive)
+    widths = np.array([best.interval.high - best.interval.low for best in found])
+    of_all_seeds, of_half = (2 * reference.t.ppf(0.975, 19) / n**0.5 for n in (20, 10))
+    assert of_all_seeds < widths.mean() < of_half + 4 * widths.std() / 250**0.5
+
+
+def test_the_interval_of_a_clear_winner_covers_as_it_claims():
+    trials = np.random.default_rng(0).normal(size=(300, 2, 20)) + np.array([[0], [5]])
+    found = [stats.best(result_of(trial, alpha=[0.1, 0.2]), confidence=0.5) for trial in trials]
+    assert as_often_as([best.interval.low <= 5 <= best.interval.high for best in found], 0.5)
+
+
+def test_the_chance_of_winning_is_that_of_the_normal_distribution():
+    differences = reference.zscore(np.random.default_rng(0).normal(size=400)) + 0.05  # one standard error
+    chance = stats.best(result_of([differences, 0 * differences], alpha=[0.1, 0.2])).win_probability[0]
+    p = reference.norm.cdf(1)
+    assert within(chance, p, (p * (1 - p) / 999) ** 0.5)
 
 
 def test_best_finds_the_winner_and_says_when_it_is_on_the_edge():
@@ -73,7 +96,7 @@ def test_a_cell_cannot_win_on_its_survivors():
     assert stats.best(result).params == {"alpha": 0.1} and stats.worst(result) == {"alpha": 0.2, "seed": 3}
     summary = stats.summary(result)
     assert [summary[name].values.tolist() for name in ("diverged", "missing", "unfinished")] == [[0, 1], [0, 1], [2, 2]]
-    assert np.isnan(summary["mean"][1]) and "1 of 8 runs diverged." in stats.troubles(result)
+    assert np.isnan(summary["mean"][1]) and "1 of 8 runs diverged, with alpha=0.2." in stats.troubles(result)
 
 
 def test_a_summary_by_hand():
@@ -89,12 +112,31 @@ def test_one_comparison_is_the_paired_t_test():
     assert found.probability_of_improvement == pytest.approx(reference.mannwhitneyu(a, b).statistic / 900)
 
 
-def test_many_comparisons_are_corrected():
+def test_many_comparisons_get_holm_s_p_values_and_bonferroni_s_intervals():
+    a, b = np.random.default_rng(0).normal(size=(2, 6, 15))
+    a += np.array([0, 2, 0.8, 1.2, 0.2, 1.25])[:, None]
+    found = stats.compare(result_of([a, b], learner=["a", "b"], alpha=np.arange(6) / 10), "a", "b")
+    test, holm, highest = reference.ttest_rel(a, b, axis=1), np.empty(6), 0
+    for rank, cell in enumerate(np.argsort(test.pvalue)):
+        holm[cell] = highest = min(1, max(highest, (6 - rank) * test.pvalue[cell]))
+    assert_allclose([found.p_value, found.low, found.high], [holm, *test.confidence_interval(1 - 0.05 / 6)])
+    assert 0 < (holm < 0.05).sum() < 6
+    assert stats.compare(result_of(a, alpha=np.arange(6) / 10), {"alpha": 0.3}).comparisons == 5
+
+
+def test_false_alarms_are_as_rare_as_claimed_and_no_rarer():
     trials = np.random.default_rng(0).normal(size=(200, 2, 10, 15))
-    found = [stats.compare(result_of(x, learner=["a", "b"], alpha=np.arange(10) / 10), "a", "b") for x in trials]
-    assert as_often_as([(x.p_value < 0.05).any() for x in found], 0.05)
-    assert as_often_as([((x.low > 0) | (x.high < 0)).any() for x in found], 0.05)
-    assert stats.compare(result_of(trials[0, 0], alpha=np.arange(10) / 10), {"alpha": 0.3}).comparisons == 9
+    results = [result_of(x, learner=["a", "b"], alpha=np.arange(10) / 10) for x in trials]
+    found = [stats.compare(result, "a", "b", confidence=0.5) for result in results]
+    any_of_ten = 1 - (1 - 0.5 / 10) ** 10
+    assert as_often_as([(x.p_value < 0.5).any() for x in found], any_of_ten)
+    assert as_often_as([((x.low > 0) | (x.high < 0)).any() for x in found], any_of_ten)
+
+
+def test_a_real_difference_is_found_with_the_power_that_was_planned():
+    differences = np.random.default_rng(0).normal(0.5, size=(300, 34))  # Cohen's table: 80% power
+    found = [stats.compare(result_of([x, 0 * x], learner=["a", "b"]), "a", "b") for x in differences]
+    assert as_often_as([x.p_value < 0.05 for x in found], 0.8)
 
 
 def test_shares_of_variance_by_hand():
@@ -135,8 +177,14 @@ def test_variance_in_a_random_search():
     assert shares(1000)["gamma"] > 0.95 and shares(12)["settings, jointly"] == pytest.approx(1)
 
 
-def test_a_metric_over_selected_windows():
-    result = bq.sweep(bq.worlds.Cliff(), bq.learners.Sarsa(), seeds=2, episodes=4)
-    late = result.sel(episode=[3, 4])
-    assert_allclose(stats.scores(late, "episode_return"), late.episode_return.mean("episode"))
-    assert "dawdling" in stats.best(result).notes[0]
+def test_a_failed_run_counts_as_the_worst_in_either_direction():
+    result = result_of([[1, 2, 3, 4], [2, 3, np.nan, 5]], learner=["a", "b"])
+    assert stats.compare(result, "b", "a").difference == (2 + 3 + 1 + 5 - 10) / 4
+    assert stats.compare(result, "b", "a", maximize=False).difference == (2 + 3 + 5 + 5 - 10) / 4
+
+
+def test_policies_leave_out_what_each_cell_s_world_forbids():
+    world, learner = bq.worlds.MaximizationBias(mean=[-0.1, -0.2]), bq.learners.QLearning(initial_q=1)
+    result = bq.sweep(world, learner, seeds=10, episodes=300)
+    for found in (stats.policies(result), stats.policies(result, world)):
+        assert set(found.action.sel(state=0).values.tolist()) <= {0, 1}

@@ -50,7 +50,9 @@ class Evaluation:
         return self._measure("p_terminated")
 
 
-def evaluate(world: World, policy: Any, gamma: Any = 1, epsilon: Any = 0, horizon: int | None = None) -> Evaluation:
+def evaluate(
+    world: World, policy: Any, gamma: Any = None, epsilon: Any = None, horizon: int | None = None
+) -> Evaluation:
     """Solve the Bellman equation of a policy.
 
     >>> import batchq as bq
@@ -61,11 +63,17 @@ def evaluate(world: World, policy: Any, gamma: Any = 1, epsilon: Any = 0, horizo
         world: any world whose draws can be enumerated.
         policy: an action or a distribution for each observed state, a `FixedPolicy` or a `Solution`.
             Or a sweep's result, to value the greedy policy of every run under its learner's tie rule.
-        gamma: the discount. For a result, it may be a coordinate such as `result.gamma`.
-        epsilon: how often a random action replaces the policy's. It may be a coordinate too.
+        gamma: the discount. The default is a solution's own, and otherwise 1.
+            For a result, it may be a coordinate such as `result.gamma`.
+        epsilon: how often a random action replaces the policy's. The default is a solution's own, and otherwise 0.
+            It may be a coordinate too.
         horizon: counts only this many steps.
     """
     horizon = checked_horizon(horizon)
+    if gamma is None:
+        gamma = policy.gamma if isinstance(policy, Solution) else 1
+    if epsilon is None:
+        epsilon = policy.epsilon if isinstance(policy, Solution) else 0
     if isinstance(policy, xr.Dataset):
         return Evaluation(_Runs(world, policy, gamma, epsilon, horizon).measure)
     if isinstance(policy, xr.DataArray) and {"state", "action"} <= set(policy.dims) and policy.name == "q":

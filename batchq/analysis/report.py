@@ -16,7 +16,8 @@ from matplotlib.figure import Figure
 from batchq import plot, stats
 from batchq.analysis import stored, verdict
 from batchq.analysis.reproduce import recipe
-from batchq.stats.scores import caption, headline
+from batchq.plot.runs import curve_of
+from batchq.stats.scores import Metric, Score, score_of, scoring_of
 from batchq.store.destination import Destination
 from batchq.sweeps.cells import select, settings, words
 
@@ -38,17 +39,25 @@ th, td { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #e3e3
 th { position: sticky; top: 0; background: #fff }
 pre { background: #f4f4f4; padding: 1rem; white-space: pre-wrap; overflow-wrap: anywhere }
 """
-_MOST_HEAT_MAPS, _MOST_SETTINGS, _MOST_ROWS = 3, 8, 500
+_MOST_RECORDED, _MOST_HEAT_MAPS, _MOST_SETTINGS, _MOST_ROWS = 6, 3, 8, 500
 _CURVE_BYTES, _FEWEST_SEEDS = 2**27, 100  # larger curves are drawn from fewer seeds, to spare memory
 
 
-def report(result: xr.Dataset, out: str | os.PathLike, *, overwrite: bool = False) -> None:
+def report(
+    result: xr.Dataset,
+    out: str | os.PathLike,
+    *,
+    metric: Metric = None,
+    maximize: bool | None = None,
+    overwrite: bool = False,
+) -> None:
     """Write the conclusion, the plots, the table of cells, and how to run the sweep again."""
-    Destination(out, overwrite).write(page(result).encode("utf-8"))
+    Destination(out, overwrite).write(page(result, metric, maximize).encode("utf-8"))
 
 
-def page(result: xr.Dataset) -> str:
-    asked, (title, headings, rows) = stored.experiment(result), verdict.table(result, _MOST_ROWS, _MOST_ROWS)
+def page(result: xr.Dataset, metric: Metric = None, maximize: bool | None = None) -> str:
+    asked, score = stored.experiment(result), score_of(result, metric, maximize)
+    title, headings, rows = verdict.table(score, _MOST_ROWS, _MOST_ROWS)
     learners = asked["learner"].get("dict") or {_name(asked["learner"]): None}
     heading = f"{', '.join(learners)} on {_name(asked['world'])}"
     budget = f"{asked['episodes']:,} episodes" if asked["episodes"] else f"{asked['steps']:,} steps"
@@ -64,14 +73,14 @@ def page(result: xr.Dataset) -> str:
 <style>{_STYLE}</style>
 <h1>{escape(heading)}</h1>
 <p class="quiet">{runs:,} runs of {budget}: {runs // seeds:,} &times; {seeds:,} (cells &times; seeds).</p>
-<div class="verdict">{_tags("p", verdict.conclusion(result))}</div>
+<div class="verdict">{_tags("p", verdict.conclusion(score))}</div>
 <h2>Plots</h2>
-<div class="plots">{"".join(itertools.starmap(_figure, _plots(result)))}</div>
+<div class="plots">{"".join(itertools.starmap(_figure, _plots(score)))}</div>
 <h2>Cells</h2>
 <p class="quiet">{escape(title)}. The interval is a bootstrap interval for the mean.</p>
 <div class="scroll"><table>{"".join(f"<tr>{line}</tr>" for line in lines)}</table></div>
 <h2>To reproduce it</h2>
-<pre class="scroll">{escape(recipe(asked))}</pre>
+<pre class="scroll">{escape(recipe(result))}</pre>
 <p class="quiet">{escape(machine)}</p>
 </html>
 """
@@ -85,43 +94,46 @@ def _tags(tag: str, texts: list[str]) -> str:
     return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
 
 
-def _plots(result: xr.Dataset) -> Iterator[tuple[str, Callable]]:
+def _plots(score: Score) -> Iterator[tuple[str, Callable]]:
     """Each plot that suits this shape of result, with its caption."""
-    metric = headline(result)
-    scores, what = stats.scores(result, metric), caption(metric)
+    result, scores, what = score.result, score.values, score.caption
     if not np.isfinite(scores).any():
         return
-    for curve in ("reward" if metric == "mean_reward" else metric, "policy_value", "regret", "q_error"):
-        if curve in result:
-            most = max(_FEWEST_SEEDS, result.seed.size * _CURVE_BYTES // result[curve].nbytes)
-            some = result.isel(seed=slice(most), missing_dims="ignore")
-            which = f", over the first {some.seed.size:,} seeds" * (some.seed.size < result.seed.size)
-            if np.isfinite(some[curve]).any():
-                yield f"The {caption(curve)} as learning goes on{which}.", partial(plot.curves, some, curve)
-    yield f"How the {what} differs from seed to seed.", partial(plot.distribution, result, metric)
+    for curve in dict.fromkeys([curve_of(result, score), *_recorded(result)]):
+        most = max(_FEWEST_SEEDS, result.seed.size * _CURVE_BYTES // result[curve].nbytes)
+        some = result.isel(seed=slice(most), missing_dims="ignore")
+        which = f", over the first {some.seed.size:,} seeds" * (some.seed.size < result.seed.size)
+        if np.isfinite(some[curve]).any():
+            caption = f"The {scoring_of(result[curve]).long_name or curve} as learning goes on{which}."
+            yield caption, partial(plot.curves, some, curve, metric=score)
+    yield f"How the {what} differs from seed to seed.", partial(plot.distribution, result, score)
+    if score.ranking() is None:
+        return
 
     names = [name for name in settings(scores) if np.unique(scores[name].astype(str)).size > 1]
     if names and scores.sizes["seed"] > 1:
-        shares = stats.variance(result, metric)
+        shares = stats.variance(result, score)
         names = sorted(names, key=lambda name: -shares.to_series().get(name, 0))
-        yield f"What the variance of the {what} comes from.", partial(plot.variance, result, metric)
+        yield f"What the variance of the {what} comes from.", partial(plot.variance, result, score)
     for x, y in itertools.islice(itertools.combinations(names, 2), _MOST_HEAT_MAPS):
-        yield (
-            f"The mean {what} by {x} and {y}, with the rest at their best.",
-            partial(plot.heatmap, result, x, y, metric),
-        )
+        caption = f"The mean {what} by {x} and {y}, with the rest at their best."
+        yield caption, partial(plot.heatmap, result, x, y, score)
     for name in names[:_MOST_SETTINGS]:
-        yield f"How much {name} matters.", partial(plot.sensitivity, result, name, metric)
+        yield f"How much {name} matters.", partial(plot.sensitivity, result, name, score)
 
     if "q" in result:
-        params = stats.worst(result, metric, best=True)
+        params = stats.worst(result, score, best=True)
         run = select(result, params)
-        if np.isfinite(run.q).any() and run.q.ndim == 2:
-            caveat = "" if stored.built_in_world(run) else " If the world forbids actions, they are not ruled out here."
-            yield (
-                f"The final greedy policy of the best single run ({words(params)}).{caveat}",
-                partial(plot.policy, run),
-            )
+        if np.isfinite(run["q"]).any() and run["q"].ndim == 2:
+            caveat = "" if stored.single_world(run) else " If the world forbids actions, they are not ruled out here."
+            caption = f"The final greedy policy of the best single run ({words(params)}).{caveat}"
+            yield caption, partial(plot.policy, run)
+
+
+def _recorded(result: xr.Dataset) -> list[str]:
+    """The curves that are read from the tables, and are one number a window."""
+    scalars = [name for name, curve in result.items() if curve.ndim == result["mean_reward"].ndim + 1]
+    return [str(name) for name in scalars if scoring_of(result[name]).over_windows == "last"][:_MOST_RECORDED]
 
 
 def _figure(text: str, draw: Callable) -> str:

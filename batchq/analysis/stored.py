@@ -10,6 +10,7 @@ import xarray as xr
 from batchq.core.component import Component
 from batchq.core.errors import BatchqError
 from batchq.core.fields import Axis
+from batchq.sweeps.cells import flat
 from batchq.worlds import WithMemory
 
 
@@ -35,6 +36,20 @@ def world_settings(result: xr.Dataset) -> list[str]:
     """The coordinates along which the world itself differs."""
     found = (coordinate(result, "world", name) for name in swept(experiment(result).get("world", {})))
     return [str(c.name) for c in found if c is not None and c.size > 1]
+
+
+def learner_field(result: xr.Dataset, cells: xr.DataArray, field: str) -> xr.DataArray:
+    """A float field of each cell's learner, whether or not it was swept. NaN where the learner lacks it."""
+    described = experiment(result).get("learner", {})
+    labels = flat(cells["learner"], cells) if "learner" in cells.coords else np.full(cells.size, None)
+    values = np.full(cells.size, np.nan)
+    for label in set(labels.tolist()):
+        value = learner_of(described, label).get("fields", {}).get(field)
+        if isinstance(value, dict) and (swept_over := coordinate(cells, "learner", field)) is not None:
+            values[labels == label] = flat(swept_over, cells)[labels == label]
+        elif isinstance(value, int | float):
+            values[labels == label] = value
+    return cells.copy(data=values.reshape(cells.shape))
 
 
 def value_of(label: Any, axis: Axis, name: str) -> Any:
@@ -92,10 +107,20 @@ def _known(name: str, built_in_only: bool) -> type[Component]:
     return found[-1]
 
 
-def built_in_world(result: xr.Dataset) -> Any:
-    """The result's world, if it is a built-in one and the same in every cell. Otherwise None."""
+def single_world(result: xr.Dataset, built_in_only: bool = False) -> Any:
+    """The result's world, if it is the same in every cell, and built in or defined by this program. Otherwise None."""
     try:
         described = experiment(result).get("world")
-        return None if world_settings(result) or not described else in_cell(rebuilt(described, True), "world", result)
+        if world_settings(result) or not described:
+            return None
+        return in_cell(rebuilt(described, built_in_only), "world", result)
     except BatchqError:
         return None
+
+
+def world_cells(result: xr.Dataset) -> xr.DataArray:
+    """An entry for each of the result's worlds."""
+    cells = xr.DataArray(0)
+    for name in world_settings(result):
+        cells = cells + xr.zeros_like(result[name], int)
+    return cells

@@ -1,54 +1,61 @@
 """A result in words and in one table. The command line and the report both say this."""
 
+from typing import NamedTuple
+
 import numpy as np
-import xarray as xr
 
 from batchq import stats
 from batchq.analysis import stored
-from batchq.stats.scores import caption, headline
+from batchq.core.errors import BatchqError
+from batchq.stats.scores import Score
 from batchq.sweeps.cells import flat, place, select, settings, text, words
 
 _WORLDS_NAMED = 6
 
 
-def conclusion(result: xr.Dataset) -> list[str]:
-    """A few sentences: which setting is best, how sure that is, and what went wrong."""
-    metric, worlds = headline(result), stored.world_settings(result)
-    apart = xr.DataArray(0)
-    for name in worlds:
-        apart = apart + xr.zeros_like(result[name], int)
-    if not worlds or apart.size > _WORLDS_NAMED or apart.dims == result.mean_reward.dims[:-1]:
-        return list(dict.fromkeys(_judged(result, metric) + stats.troubles(result, metric)))
+def conclusion(score: Score) -> list[str]:
+    """A few sentences: which setting is best, by what, how sure that is, and what went wrong."""
+    troubles, worlds = stats.troubles(score.result, score), stored.world_cells(score.result)
+    if not worlds.dims or worlds.size > _WORLDS_NAMED or set(worlds.dims) == set(score.values.dims[:-1]):
+        return list(dict.fromkeys(_judged(score) + troubles))
     # An easier world is no better a setting, so each world gets a verdict of its own.
-    places = [place(apart, index) for index in range(apart.size)]
-    verdicts = [f"With {words(where)}: " + " ".join(_judged(select(result, where), metric)) for where in places]
-    return verdicts + stats.troubles(result, metric)
+    verdicts = []
+    for where in (place(worlds, index) for index in range(worlds.size)):
+        part = score.at(where)
+        repeated = stats.troubles(part.result, part)
+        verdicts.append(f"With {words(where)}: " + " ".join(x for x in _judged(part) if x not in repeated))
+    return verdicts + troubles
 
 
-def _judged(result: xr.Dataset, metric: str) -> list[str]:
-    scores, what = stats.scores(result, metric), caption(metric)
-    if scores.sizes["seed"] < 2 or not np.isfinite(scores).any():
-        return [f"With {scores.sizes['seed']} seed and no spread to judge by, nothing can be concluded."]
-    best = stats.best(result, metric)
-    low, high = (figure(x, best.score, best.interval) for x in best.interval)
-    score = f"{figure(best.score, best.score, best.interval)} (95% interval {low} to {high})"
-    if best.win_probability.size == 1:
-        sentences = [f"The mean {what} is {score}."]
+def _judged(score: Score) -> list[str]:
+    try:
+        best = stats.best(score.result, score)
+    except BatchqError as error:
+        return [f"Nothing can be concluded: {error}."]
+    low, high, unbiased, mean = (figure(x, best.score, best.interval) for x in (*best.interval, best.score, best.mean))
+    interval = f"(95% interval {low} to {high})"
+    runs = select(score.values, best.params)
+
+    if best.win_probability.size == 1 and mean == unbiased:
+        sentences = [f"The mean {score.caption} is {mean} {interval}."]
+    elif best.win_probability.size == 1:
+        sentences = [f"The mean {score.caption} is {mean}. With failed runs as the worst, it is {unbiased} {interval}."]
+    elif (score.values.values == runs.values.reshape(-1, runs.sizes["seed"])[0]).all() and not score.failed.any():
+        return [f"By {score.title}, every setting scores the same: {mean}.", *stats.troubles(score.result, score)]
     else:
         chance = float(select(best.win_probability, best.params).sum())
         verdict = "is" if chance >= 0.95 else "is probably" if chance >= 0.5 else "is unclear. It may be"
+        own_mean = figure(best.mean, _size(score))  # as in its row of the table
         sentences = [
-            f"The best setting {verdict} {words(best.params)}, with a mean {what} of {score}.",
+            f"By {score.title}, the best setting {verdict} {words(best.params)}.",
+            f"Its own mean is {own_mean}. Its unbiased score, on seeds that had no part in the choice, is {unbiased} "
+            f"{interval}.",
             f"It comes first in {chance:.0%} of resamples of the seeds.",
         ]
-    runs = select(scores, best.params)
     if runs.ndim == 1 and runs.size >= stats.seeds_for_tolerance() and np.isfinite(runs).all():
         band = tuple(map(float, stats.tolerance_interval(runs)))
-        sentences.append(
-            "Nine in ten of its runs lie between {} and {}.".format(
-                *(figure(x, max(map(abs, band)), band) for x in band)
-            )
-        )
+        least, most = (figure(x, max(map(abs, band)), band) for x in band)
+        sentences.append(f"Nine in ten of its runs lie between {least} and {most}.")
     return sentences + best.notes
 
 
@@ -56,25 +63,48 @@ def figure(value: float, size: float, interval: tuple[float, ...] = (0, 0)) -> s
     """A number to four significant digits of `size`, or as many as tell an interval's ends apart."""
     if not np.isfinite(value):
         return text(value)
+    if abs(value) >= 1e15:
+        return f"{value:.3e}"
     widths = [x for x in (abs(size) / 1000, interval[1] - interval[0]) if 1e-12 * abs(size) < x < np.inf]
     return f"{value:,.{int(np.clip(-np.floor(np.log10(min(widths, default=0.01))), 0, 10))}f}"
 
 
-def table(result: xr.Dataset, most: int, then: int) -> tuple[str, list[str], list[list[str]]]:
-    """A title, headings and rows: every cell if there are at most `most`, and otherwise the best `then`."""
-    metric = headline(result)
-    summary = stats.summary(result, metric)
-    means, names = summary["mean"], settings(summary["mean"])
-    order = np.arange(means.size) if means.size <= most else np.argsort(-means.values.ravel(), kind="stable")[:then]
+def _size(score: Score) -> float:
+    """The magnitude that sets the table's digits: that of the best cell, which a runaway cell must not round away."""
+    with np.errstate(invalid="ignore"):
+        means = score.values.values.mean(axis=-1)
+    means = means[np.isfinite(means)]
+    if not means.size:
+        return 0
+    best = means.min() if score.scoring.better == "lower" else means.max()
+    return float(max(abs(best), abs(means).max() / 100))
+
+
+class Table(NamedTuple):
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
+
+
+def table(score: Score, most: int, then: int) -> Table:
+    """Every cell if there are at most `most`, and otherwise the best `then`."""
+    summary, cells = stats.summary(score.result, score), score.values.isel(seed=0, drop=True)
+    order, which = np.arange(cells.size), ""
+    if cells.size > most:
+        ranked = score.ranking()
+        order = (order if ranked is None else ranked)[:then]
+        which = f", in the {'first' if ranked is None else 'best'} {order.size} of {cells.size:,} cells"
+
+    names, size = settings(cells), _size(score)
     counts = [name for name in ("diverged", "unfinished", "missing") if summary[name].any()]
-    column = {name: flat(summary[name], means)[order] for name in (*names, *map(str, summary.data_vars))}
-    size = np.nanmax(abs(np.where(np.isfinite(means), means, 0)))
+    labels = [flat(cells[name], cells) for name in names]
+    column = {name: variable.values.ravel() for name, variable in summary.data_vars.items()}
 
     def row(i: int) -> list[str]:
         mean, low, high, *spread = (figure(column[x][i], size) for x in ("mean", "low", "high", "sd", "min", "max"))
-        labels, troubles = (list(map(text, (column[name][i] for name in part))) for part in (names, counts))
-        return [*labels, mean, f"{low} to {high}", *spread, *troubles]
+        return [*(text(x[i]) for x in labels), mean, f"{low} to {high}", *spread, *(str(column[x][i]) for x in counts)]
 
-    which = f", in the best {order.size} of {means.size:,} cells" if order.size < means.size else ""
-    title = f"The {caption(metric)} of a run, across {result.seed.size:,} seeds{which}"
-    return title, [*names, "mean", "95% interval", "sd", "min", "max", *counts], list(map(row, range(order.size)))
+    figures = ["mean", "95% interval", "sd", "min", "max", *counts]
+    headings = [f"{name} (setting)" if name in figures else name for name in names] + figures
+    title = f"The {score.title} of a run, across {score.values.sizes['seed']:,} seeds{which}"
+    return Table(title, headings, list(map(row, order.tolist())))

@@ -9,11 +9,14 @@ from typer import Argument, Option
 
 import batchq as bq
 from batchq.cli.catalogue import find
+from batchq.cli.scoring import MAXIMIZE_HELP, METRIC_HELP, metric_named
 from batchq.cli.values import assignments, parse
 from batchq.store.destination import Destination
 
 Result = Annotated[Path, Argument(metavar="RESULT", help="A file that `batchq sweep --out` wrote.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Let --out replace a file.")]
+Metric = Annotated[str | None, Option(metavar="NAME", help=METRIC_HELP, show_default=False)]
+Maximize = Annotated[bool | None, Option("--maximize/--minimize", help=MAXIMIZE_HELP, show_default=False)]
 
 
 def _out(ending: str) -> Any:
@@ -27,9 +30,16 @@ def _beside(result: Path, out: str | None, ending: str) -> str:
     return out
 
 
-def report(result: Result, out: Annotated[str | None, _out(".html")] = None, overwrite: Overwrite = False) -> None:
+def report(
+    result: Result,
+    out: Annotated[str | None, _out(".html")] = None,
+    metric: Metric = None,
+    maximize: Maximize = None,
+    overwrite: Overwrite = False,
+) -> None:
     """Write one self-contained HTML page: the conclusion, plots, and the table of cells."""
-    bq.report(bq.load(result), out := _beside(result, out, ".html"), overwrite=overwrite)
+    stored, out = bq.load(result), _beside(result, out, ".html")
+    bq.report(stored, out, metric=metric_named(metric, stored), maximize=maximize, overwrite=overwrite)
     print(f"Saved {out}")
 
 
@@ -71,13 +81,15 @@ def replay(
     learner: Annotated[str | None, Option(metavar="LABEL", help="A label, or file.py:Class for your own.")] = None,
     world: Annotated[str | None, Option(metavar="FILE.PY:CLASS", help="Your own world. Its file is run.")] = None,
     out: Annotated[str | None, Option(metavar="FILE", help="A picture (.png, .pdf, .svg), or the steps (.nc).")] = None,
+    metric: Metric = None,
+    maximize: Maximize = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Rerun one run with every step recorded, check that it ends in the stored table, and draw it."""
     from matplotlib.figure import Figure
 
     from batchq.cli.catalogue import bare
-    from batchq.stats.scores import headline
+    from batchq.stats.scores import score_of
     from batchq.sweeps.cells import select
 
     stored, given = bq.load(result), {"alpha": alpha, "epsilon": epsilon, "gamma": gamma}
@@ -91,7 +103,10 @@ def replay(
             learner if learner in labels else next((x for x in labels if bare(x) == bare(learner)), learner)
         )
     chosen = select(stored, where)
-    rest = bq.stats.worst(chosen, headline(chosen)) if seed == "worst" else {"seed": parse("seed", seed)}
+    rest, why = {"seed": parse("seed", seed)}, ""
+    if seed == "worst":
+        score = score_of(chosen, metric_named(metric, stored), maximize)
+        rest, why = bq.stats.worst(chosen, score), f"\nIt is the worst run by {score.title}."
 
     out = _beside(result, out or f"{result.with_suffix('')}-seed{rest['seed']}.png", "")
     destination, kind, content = Destination(out, overwrite), Path(out).suffix[1:].lower(), io.BytesIO()
@@ -105,4 +120,4 @@ def replay(
         bq.plot.run(trace, ax=figure.subplots(3, 3, sharex="col", sharey="row"))
         figure.savefig(content, format=kind, dpi=130)
         destination.write(content.getvalue())
-    print(f"{trace.title}\nIts {trace.time.size:,} steps end as the stored run did.\nSaved {out}")
+    print(f"{trace.title}{why}\nIts {trace.time.size:,} steps end as the stored run did.\nSaved {out}")

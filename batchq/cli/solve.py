@@ -11,13 +11,15 @@ from batchq.cli.printing import print_table
 from batchq.cli.spec import Spec, Target, assign
 from batchq.cli.values import assignments, parse
 
-FIRST_ROWS = 100
+FIRST_ROWS, GAMMA = 100, 0.95
 Fields = Annotated[list[str] | None, Option(metavar="FIELD=VALUE", help="A field of the world, as slip=0. Repeatable.")]
 
 
 def command(
     target: Target,
-    gamma: Annotated[str, Option(metavar="NUMBER", help="The discount, from 0 to 1.")] = "0.95",
+    gamma: Annotated[
+        str | None, Option(metavar="VALUES", help=f"The discount, from 0 to 1. Default: an experiment's, or {GAMMA}.")
+    ] = None,
     epsilon: Annotated[str, Option(metavar="NUMBER", help="Solve for the best epsilon-greedy policy.")] = "0",
     horizon: Annotated[str | None, Option(metavar="N", help="Count only this many steps.")] = None,
     method: Annotated[
@@ -32,10 +34,19 @@ def command(
     """
     from batchq.exact.solve import solve
 
-    the_world, steps = _world(target, world), None if horizon is None else parse("horizon", horizon)
-    numbers = parse("gamma", gamma), parse("epsilon", epsilon)
-    solution = solve(the_world, *numbers, horizon=steps, method=method.lower().replace("-", "_"))
+    spec = _spec(target, world)
+    the_world, steps = spec.make_world(), spec.options.get("horizon") if horizon is None else horizon
+    steps = parse("horizon", steps) if isinstance(steps, str) else steps
+    gammas = (spec.gammas() or [GAMMA]) if gamma is None else parse("gamma", gamma)
+    method = method.lower().replace("-", "_")
+    for index, discount in enumerate(gammas if isinstance(gammas, list) and gammas else [gammas]):
+        solution = solve(the_world, discount, parse("epsilon", epsilon), horizon=steps, method=method)
+        if index:
+            print()
+        _print_solution(the_world, solution, every)
 
+
+def _print_solution(the_world: bq.World, solution: Any, every: bool) -> None:
     model, states, actions = solution.model, the_world.state_labels, the_world.action_labels
     nodes = np.flatnonzero(~model.terminal)
     nodes = nodes[np.argsort(model.observed[nodes], kind="stable")]
@@ -46,7 +57,8 @@ def command(
         hidden = [_true_state(model.states, node)] if model.hidden else []
         rows.append([states[model.observed[node]], *hidden, *values, actions[solution.policy[row]]])
 
-    print(f"{the_world!r}, gamma={gamma}, epsilon={epsilon}" + (f", horizon={horizon}" if horizon else ""))
+    horizon = "" if solution.policies is None else f", horizon={len(solution.policies)}"
+    print(f"{the_world!r}, gamma={solution.gamma:.10g}, epsilon={solution.epsilon:.10g}{horizon}")
     if model.hidden:
         print("The learner sees only part of the state. These are the values for one that sees all of it.")
     print_table(["state", *["true state"] * model.hidden, *actions, "best"], rows)
@@ -62,11 +74,11 @@ def _true_state(states: Any, node: int) -> str:
 
 def check(target: Target, world: Fields = None) -> None:
     """Try a world, and say what is wrong with it."""
-    print(bq.check(_world(target, world)))
+    print(bq.check(_spec(target, world).make_world()))
 
 
-def _world(target: str, fields: list[str] | None) -> Any:
+def _spec(target: str, fields: list[str] | None) -> Spec:
     spec = Spec(target)
     for name, value in assignments("--world", fields):
         assign(spec.world, name, value)
-    return spec.make_world()
+    return spec

@@ -15,11 +15,13 @@ from batchq.core.fields import Axis, Field
 from batchq.core.files import read_text
 from batchq.core.learner import Learner
 from batchq.core.world import World
+from batchq.sweeps.truth import PolicyValue, Regret
 from batchq.worlds import WithMemory
 
 Table = dict[str, Any]
 OPTIONS = (
-    *("seeds", "steps", "episodes", "max_episode_steps", "windows", "record", "keep_q"),
+    *("seeds", "steps", "episodes", "max_episode_steps", "windows", "record", "horizon", "keep_q"),
+    *("metric", "maximize"),
     *("engine", "device", "dtype", "out", "threads"),
 )
 DEFAULT_LEARNER = "q-learning"
@@ -75,10 +77,21 @@ class Spec:
             made[label] = learner
         return learner if len(made) == 1 else made
 
+    def gammas(self) -> list[float]:
+        """Every discount that the learners have."""
+        made = self.make_learner()
+        found: list[Any] = []
+        for learner in made.values() if isinstance(made, dict) else [made]:
+            gamma = getattr(learner, "gamma", None)
+            found += gamma.values if isinstance(gamma, Axis) else [gamma]
+        return [gamma for gamma in dict.fromkeys(found) if isinstance(gamma, float)]
+
     def make_options(self) -> Table:
         options = {
             name: parse(name, x) if isinstance(x, str) and name != "out" else x for name, x in self.options.items()
         }
+        if "horizon" in options:
+            options["record"] = _with_horizon(options.get("record", []), options.pop("horizon"))
         return options | {name: str(options[name]).lower() for name in options.keys() & {"engine", "dtype"}}
 
     def _make(self, table: Table, roles: tuple[type, ...], what: str) -> Any:
@@ -105,6 +118,19 @@ class Spec:
         if isinstance(value, str | dict) and field.components:
             return self._make(_table(value, field.name), field.components, field.name)
         return value
+
+
+def _with_horizon(record: Any, horizon: Any) -> list[Any]:
+    """`record`, with a horizon on the curves that value a policy."""
+    names = record if isinstance(record, list) else [record]
+    kinds = {"policy_value": PolicyValue, "regret": Regret}
+    limited = {name: kind(horizon=horizon) for name, kind in kinds.items() if name in names}
+    if not limited:
+        raise BatchqError(
+            "horizon is for the curves policy_value and regret, and neither is recorded. "
+            "To cut episodes off, set max_episode_steps"
+        )
+    return [*(name for name in names if name not in list(limited)), limited]
 
 
 def assign(table: Table, name: str, value: Any) -> None:

@@ -7,14 +7,15 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from batchq.cli.scoring import MAXIMIZE_HELP, METRIC_HELP, metric_named, metrics_of_a_sweep
 from batchq.cli.spec import DEFAULT_LEARNER, OPTIONS, Spec, Target, assign
-from batchq.cli.summary import print_summary
+from batchq.cli.summary import keep_the_runs, print_summary
 from batchq.cli.values import assignments
-from batchq.core.errors import BatchqError
+from batchq.core.errors import BatchqError, RunWarning
 from batchq.sweeps.estimate import estimate
 from batchq.sweeps.sweep import sweep
 
-GRID, RUNS, OUTPUT, MACHINE = "The grid", "The runs", "What is kept", "The machine"
+GRID, RUNS, OUTPUT, SCORE, MACHINE = "The grid", "The runs", "What is kept", "The score", "The machine"
 CONNECT_SECONDS = 15
 
 
@@ -58,7 +59,12 @@ def command(
     record: Annotated[
         list[str] | None, _flag(OUTPUT, "NAMES", "Extras to record: visits, q_error, policy_value, regret.")
     ] = None,
+    horizon: Annotated[
+        str | None, _flag(OUTPUT, "N", "The steps that policy_value and regret count. It keeps them finite at gamma 1.")
+    ] = None,
     keep_q: Annotated[bool | None, _flag(OUTPUT, "", "Keep each run's final table. Default: keep.")] = None,
+    metric: Annotated[str | None, _flag(SCORE, "NAME", METRIC_HELP)] = None,
+    maximize: Annotated[bool | None, _flag(SCORE, "", MAXIMIZE_HELP, "--maximize/--minimize")] = None,
     engine: Annotated[str | None, _flag(MACHINE, "NAME", "auto (the default), fused or scan.")] = None,
     device: Annotated[str | None, _flag(MACHINE, "NAME", "auto (the default), cpu, gpu, or one GPU, as gpu:0.")] = None,
     dtype: Annotated[str | None, _flag(MACHINE, "NAME", "Of the tables: float64 (the default) or float32.")] = None,
@@ -95,17 +101,23 @@ def command(
             assign(table, name, value)
 
     the_world, the_learner, options = spec.make_world(), spec.make_learner(), spec.make_options()
+    scoring: dict[str, Any] = {name: options.pop(name) for name in ("metric", "maximize") if name in options}
+    scoring["metric"] = metric_named(scoring.get("metric"), metrics_of_a_sweep(options.get("record", ())))
     options |= {"overwrite": overwrite, "progress": progress}
     began = time.perf_counter()
     with _connected(scheduler) as client, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* runs diverged")  # the summary counts them
+        warnings.simplefilter("ignore", RunWarning)  # the summary says the same
         if dry_run:
             print(needs := estimate(the_world, the_learner, **options, executor=client))
             if needs.refusal:
                 raise BatchqError(needs.refusal)
             return
         result = sweep(the_world, the_learner, **options, executor=client)
-    print_summary(result, the_world, the_learner, time.perf_counter() - began)
+    try:
+        print_summary(result, the_world, the_learner, time.perf_counter() - began, scoring)
+    except Exception:
+        keep_the_runs(result, options.get("out"))
+        raise
     print(f"Saved {options['out']}" if "out" in options else "Not saved: add --out FILE.nc to keep the result.")
 
 

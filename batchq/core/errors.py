@@ -8,6 +8,10 @@ class BatchqError(ValueError):
     """Something that the user can put right. The message says what, and how."""
 
 
+class RunWarning(RuntimeWarning):
+    """Some runs of a sweep diverged, met their cap on steps, or had episodes that did not end."""
+
+
 class Fault(BatchqError):
     """A world or learner broke its contract in the middle of a run."""
 

@@ -1,5 +1,6 @@
 """Refusing code that is not pure. Python runs it once, so what it draws by itself would be frozen into every step."""
 
+import contextlib
 import inspect
 import pickle
 import random
@@ -86,11 +87,13 @@ def _within_reach(part: Any) -> Iterator[Any]:
         yield member
         if inspect.isfunction(member):
             yield from list(member.__globals__.values())
-            yield from (value for cell in member.__closure__ or () for value in _contents(cell))
+            yield from enclosed(member).values()
 
 
-def _contents(cell: Any) -> list[Any]:
-    try:
-        return [cell.cell_contents]
-    except ValueError:  # the variable has no value yet
-        return []
+def enclosed(function: Any) -> dict[str, Any]:
+    """The variables that a function takes from the functions around it."""
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # it has no value yet
+            found[name] = cell.cell_contents
+    return found

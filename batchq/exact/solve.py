@@ -1,10 +1,11 @@
 """`solve`: the best that can be done in a world."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from batchq.core.calls import Call
 from batchq.core.errors import BatchqError, unknown
 from batchq.core.fields import probability, whole_number
 from batchq.core.world import World
@@ -30,6 +31,16 @@ class Solution:
     policies: np.ndarray | None = field(repr=False)
     """With a horizon, the best actions at each time: (time, state). `q`, `v` and `policy` are for time 0."""
     model: Model = field(repr=False)
+    gamma: float
+    epsilon: float
+    method: str = field(repr=False)
+    world: World | None = field(default=None, repr=False)
+    """What was solved, as are `gamma` and `epsilon`."""
+
+    @property
+    def made_by(self) -> Call:
+        horizon = None if self.policies is None else len(self.policies)
+        return Call("solve", (self.world, self.gamma, self.epsilon), {"horizon": horizon, "method": self.method})
 
     @property
     def states(self) -> Any:
@@ -56,7 +67,7 @@ def solve(
     if method not in planning.METHODS:
         raise unknown("method", method, planning.METHODS)
     gamma, epsilon, horizon = probability("gamma", gamma), probability("epsilon", epsilon), checked_horizon(horizon)
-    return solve_model(search.model(world), gamma, epsilon, horizon, method)
+    return replace(solve_model(search.model(world), gamma, epsilon, horizon, method), world=world)
 
 
 def checked_horizon(horizon: Any) -> int | None:
@@ -88,6 +99,9 @@ def solve_model(
         start_value=float(model.start @ v),
         policies=policies,
         model=model,
+        gamma=gamma,
+        epsilon=epsilon,
+        method=method,
     )
 
 

@@ -8,21 +8,22 @@ from matplotlib.axes import Axes
 
 from batchq import stats
 from batchq.core.errors import unknown
-from batchq.plot.style import axes, legend, plain, scale
-from batchq.stats.scores import Metric, caption, sign
+from batchq.plot.style import axes, ink_on, legend, plain, scale
+from batchq.stats.scores import Metric, Score, score_of
 from batchq.sweeps.cells import flat, settings
 
 _MANY = 24  # values of a setting, beyond which they are drawn as scattered points
 
 
 class _Cells:
-    """A result's cells in one row. A cell with a run that has no score has no mean, and never comes first."""
+    """A result's cells in one row. A cell with a failed run has no mean, and never comes first."""
 
-    def __init__(self, result: xr.Dataset, metric: Metric) -> None:
-        values = stats.scores(result, metric)
-        self.grid, self.runs = values.isel(seed=0, drop=True), values.values.reshape(-1, values.sizes["seed"])
-        self.means = np.where(np.isfinite(self.runs).all(axis=1), np.nan_to_num(self.runs).mean(axis=1), np.nan)
-        self.merit, self.names = np.nan_to_num(sign(metric) * self.means, nan=-np.inf), settings(self.grid)
+    def __init__(self, score: Score) -> None:
+        score.check_one_scale()
+        self.grid = score.values.isel(seed=0, drop=True)
+        self.runs = score.values.values.reshape(self.grid.size, -1)
+        self.means, self.names = score.means(), settings(self.grid)
+        self.merit = np.nan_to_num(score.sign * self.means, nan=-np.inf)
 
     def setting(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Its distinct values in order, and which of them each cell has."""
@@ -50,11 +51,14 @@ def _positions(ax: Axes, which: str, name: str, values: np.ndarray) -> np.ndarra
     return np.arange(values.size)
 
 
-def heatmap(result: xr.Dataset, x: str, y: str, metric: Metric = "mean_reward", *, ax: Axes | None = None) -> Axes:
+def heatmap(
+    result: xr.Dataset, x: str, y: str, metric: Metric = None, *, maximize: bool | None = None, ax: Axes | None = None
+) -> Axes:
     """The mean over two settings, with any others at their best. A random search is drawn as points."""
-    ax, cells = axes(ax), _Cells(result, metric)
+    score = score_of(result, metric, maximize)
+    cells, ax = _Cells(score), axes(ax)
     (xs, column), (ys, row) = cells.setting(x), cells.setting(y)
-    colours = "viridis" if sign(metric) > 0 else "viridis_r"
+    colours = "viridis" if score.sign > 0 else "viridis_r"
     if x not in cells.grid.dims and y not in cells.grid.dims and max(xs.size, ys.size) > _MANY:
         order, (xs, ys) = np.argsort(cells.merit), (_positions(ax, "x", x, xs), _positions(ax, "y", y, ys))
         image: Any = ax.scatter(xs[column[order]], ys[row[order]], c=cells.means[order], s=14, cmap=colours)
@@ -68,7 +72,6 @@ def heatmap(result: xr.Dataset, x: str, y: str, metric: Metric = "mean_reward", 
             axis.set_ticks(ticks, labels, fontsize="small")
             axis.set_label_text(plain(name))
         for i, j in np.argwhere(np.isfinite(table)) if xs.size <= 9 and ys.size <= 14 else ():
-            light = np.mean(image.to_rgba(table[i, j])[:2]) > 0.45
             ax.text(
                 j,
                 i,
@@ -76,19 +79,22 @@ def heatmap(result: xr.Dataset, x: str, y: str, metric: Metric = "mean_reward", 
                 ha="center",
                 va="center",
                 fontsize="small" if xs.size < 7 else "x-small",
-                color="k" if light else "w",
+                color=ink_on(image.to_rgba(table[i, j])),
             )
-    ax.figure.colorbar(image, ax=ax, label=plain(f"mean {caption(metric)}"))
+    ax.figure.colorbar(image, ax=ax, label=plain(f"mean {score.title}", 45))
     return ax
 
 
-def sensitivity(result: xr.Dataset, name: str, metric: Metric = "mean_reward", *, ax: Axes | None = None) -> Axes:
+def sensitivity(
+    result: xr.Dataset, name: str, metric: Metric = None, *, maximize: bool | None = None, ax: Axes | None = None
+) -> Axes:
     """The mean against one setting: with the others at their best for each value, and as in the best cell."""
-    ax, cells = axes(ax), _Cells(result, metric)
+    score = score_of(result, metric, maximize)
+    cells, ax = _Cells(score), axes(ax)
     values, which = cells.setting(name)
     x, labels = _positions(ax, "x", name, values), []
     handles: list[Any] = []
-    ax.set_ylabel(plain(f"mean {caption(metric)}"))
+    ax.set_ylabel(plain(f"mean {score.title}", 36))
     if name not in cells.grid.dims and values.size > _MANY:
         best = cells.best_of_each(which * 12 // values.size)
         handles = [
@@ -114,11 +120,14 @@ def sensitivity(result: xr.Dataset, name: str, metric: Metric = "mean_reward", *
     return ax
 
 
-def variance(result: xr.Dataset, metric: Metric = "mean_reward", *, ax: Axes | None = None) -> Axes:
+def variance(
+    result: xr.Dataset, metric: Metric = None, *, maximize: bool | None = None, ax: Axes | None = None
+) -> Axes:
     """The largest shares of `stats.variance`."""
-    ax, shares = axes(ax), stats.variance(result, metric)
+    score = score_of(result, metric, maximize)
+    shares, ax = stats.variance(result, score), axes(ax)
     shares = shares.sortby(shares)[-12:]
     ax.bar_label(ax.barh(range(shares.size), 100 * shares.values), fmt="%.1f%%", padding=3, fontsize="small")
     ax.set_yticks(range(shares.size), [plain(name, 30) for name in shares.source.values], fontsize="small")
-    ax.set(xlabel="share of the variance among runs, %", xlim=(0, max(1, 115 * float(shares.max()))))
+    ax.set(xlabel=plain(f"share of the variance in {score.caption}, %"), xlim=(0, max(1, 115 * float(shares.max()))))
     return ax

@@ -11,7 +11,10 @@ from batchq.analysis import stored
 from batchq.core.errors import BatchqError, unknown
 from batchq.core.world import World
 from batchq.plot.style import axes, is_geometric, legend, plain
-from batchq.stats.scores import Metric, caption, headline, sign
+from batchq.stats.default import default_metric
+from batchq.stats.episodes import filled
+from batchq.stats.scores import Metric, score_of, scoring_of
+from batchq.stats.windows import UNITS, Windows
 from batchq.store.loading import unfinished
 from batchq.sweeps.cells import place, select, words
 
@@ -23,6 +26,8 @@ def curves(
     result: xr.Dataset,
     variable: str | None = None,
     *,
+    metric: Metric = None,
+    maximize: bool | None = None,
     band: str | None = "mean",
     most: int = 6,
     world: World | None = None,
@@ -30,29 +35,31 @@ def curves(
 ) -> Axes:
     """The mean learning curve of each cell. Of more than `most` cells, it shows the best, the worst and some between.
 
-    `band` is "mean" for how sure the mean is, "runs" for how far runs spread, or None. The exact optimum and the
-    random policy are drawn for a small built-in world with nothing hidden, or for the `world` that you give.
+    `metric` ranks the cells, and its curve is the default `variable`. `band` is "mean" for how sure the mean is,
+    "runs" for how far runs spread, or None. The exact optimum and the random policy are drawn for a small built-in
+    world with nothing hidden, or for the `world` that you give.
     """
-    variable = variable or ("reward" if headline(result) == "mean_reward" else "episode_return")
-    known = [str(name) for name, x in result.items() if x.dims[-1:] in (("step",), ("episode",))]
+    variable, known = variable or curve_of(result, metric), _curves_in(result)
     if variable not in known:
         raise unknown("curve", variable, known)
     if band not in (*_BANDS, None):
         raise unknown("band", band, _BANDS)
-    ax, (chosen, which), unit = axes(ax), _some_cells(result, headline(result), most), result[variable].dims[-1]
+    chosen, which = _some_cells(result, metric, maximize, most)
+    ax, unit = axes(ax), result[variable].dims[-1]
     x, handles, labels = result[unit].values, [], []
     for params in chosen:
-        runs = select(result[variable], params)
-        runs = runs if "seed" in runs.dims else runs.expand_dims("seed")
+        runs = _runs(select(result, params), variable)
         usable = runs.where(np.isfinite(runs))
         gaps = float(usable.isnull().mean())
-        # A window in which no episode ended has no return. Anything else that is not finite leaves a gap.
-        (line,) = ax.plot(x, usable.mean("seed", skipna=variable.startswith("episode_")), marker="o" * (x.size < 8))
+        # The mean of the runs that remain would mislead, so a value that is missing leaves a gap.
+        mean = usable.mean("seed", skipna=bool(unfinished(result)))
+        (line,) = ax.plot(x, mean, marker="o" * (x.size < 8))
         if band == "runs" or (band and runs.sizes["seed"] > 1):
             interval = (stats.bootstrap_interval if band == "mean" else stats.tolerance_interval)(usable)
             ax.fill_between(x, *interval, color=line.get_color(), alpha=0.2, linewidth=0)
         handles.append(line)
-        labels.append(plain(words(params) or "mean of the seeds", 70) + f" ({gaps:.0%} not finite)" * (gaps > 0))
+        remark = f" ({100 * gaps:.2g}% not finite)" if 0 < gaps < 0.99 else " (not finite)" if gaps else ""
+        labels.append(plain(words(params) or "mean of the seeds", 70) + remark)
 
     low, high = ax.get_ylim()
     for name, value in _baselines(result, variable, world).items():
@@ -61,11 +68,32 @@ def curves(
         handles.append(ax.axhline(value, **style) if near else ax.plot([], [], linestyle="")[0])
         labels.append(f"{name}: {value:,.5g}" + " (off the scale)" * (not near))
     legend(ax, handles, labels, _BANDS[band] if band and result.seed.size > 1 else None)
-    ax.set(xlabel=unit, ylabel=plain(caption(variable)), xscale="log" if is_geometric(x) else "linear")
+    caption = scoring_of(result[variable]).long_name or variable
+    ax.set(xlabel=unit, ylabel=plain(caption, 36), xscale="log" if is_geometric(x) else "linear")
     ax.set_title(which, fontsize="small", loc="left")
     if variable == "q_error" and all((np.nan_to_num(line.get_ydata(), nan=1) > 0).all() for line in handles):
         ax.set_yscale("log")
     return ax
+
+
+def curve_of(result: xr.Dataset, metric: Metric) -> str:
+    """The learning curve that goes with a metric. One that has none, being a total, gets the default score's."""
+    name = metric if isinstance(metric, str | None) else str(metric.name)
+    if name != "mean_reward" and name not in _curves_in(result):
+        name, _ = default_metric(result)
+    return "reward" if name == "mean_reward" else str(name)
+
+
+def _curves_in(result: xr.Dataset) -> list[str]:
+    return [str(name) for name, variable in result.items() if variable.dims and variable.dims[-1] in UNITS]
+
+
+def _runs(cell: xr.Dataset, variable: str) -> xr.DataArray:
+    """(seed, window)"""
+    runs = cell[variable]
+    if scoring_of(runs).over_windows == "mean by episode":
+        runs = runs.copy(data=filled(Windows(cell), variable).reshape(runs.shape))
+    return runs if "seed" in runs.dims else runs.expand_dims("seed")
 
 
 def _baselines(result: xr.Dataset, variable: str, world: Any) -> dict[str, float]:
@@ -75,7 +103,7 @@ def _baselines(result: xr.Dataset, variable: str, world: Any) -> dict[str, float
     from batchq.learners import FixedPolicy
 
     if world is None:
-        world = stored.built_in_world(result)
+        world = stored.single_world(result, built_in_only=True)
         if world is None or world.n_states > _QUICK or type(world).observe is not World.observe:
             return {}
     asked = stored.experiment(result)
@@ -103,9 +131,13 @@ def _baselines(result: xr.Dataset, variable: str, world: Any) -> dict[str, float
     return {}
 
 
-def distribution(result: xr.Dataset, metric: Metric = "mean_reward", *, most: int = 10, ax: Axes | None = None) -> Axes:
+def distribution(
+    result: xr.Dataset, metric: Metric = None, *, maximize: bool | None = None, most: int = 10, ax: Axes | None = None
+) -> Axes:
     """Each cell's runs as dots, with a box from quartile to quartile and a mark at the mean."""
-    ax, (chosen, which), values = axes(ax), _some_cells(result, metric, most), stats.scores(result, metric)
+    score = score_of(result, metric, maximize)
+    chosen, which = _some_cells(result, score, None, most)
+    ax, values = axes(ax), score.values
     random, labels = np.random.default_rng(0), []
     for row, params in enumerate(chosen):
         runs = select(values, params).values.ravel()
@@ -120,20 +152,25 @@ def distribution(result: xr.Dataset, metric: Metric = "mean_reward", *, most: in
             ax.barh(row, high - low, 0.7, low, fill=False, edgecolor="0.25").patches[0].sticky_edges.x.clear()
             ax.plot(finite.mean(), row, "|", color="C3", markersize=14, markeredgewidth=2)
     ax.set_yticks(range(len(labels)), labels, fontsize="small")
-    ax.set(xlabel=plain(f"{caption(metric)} (box: quartiles, red: mean)"), ylim=(len(labels) - 0.4, -0.6))
+    ax.set(xlabel=plain(score.title) + "\nbox: quartiles, red: mean", ylim=(len(labels) - 0.4, -0.6))
     ax.set_title(which, fontsize="small", loc="left")
     return ax
 
 
-def _some_cells(result: xr.Dataset, metric: Metric, most: int) -> tuple[list[dict[str, Any]], str]:
-    """All cells in the grid's order or, if they are too many, some at evenly spaced ranks."""
+def _some_cells(
+    result: xr.Dataset, metric: Metric, maximize: bool | None, most: int
+) -> tuple[list[dict[str, Any]], str]:
+    """All cells in the grid's order or, if they are too many, some at evenly spaced ranks. Also words for which."""
     if unfinished(result):  # there is nothing to rank them by
-        cells = result.steps_run.sum([dim for dim in ["seed"] if dim in result.dims])
+        cells = result["steps_run"].isel(seed=0, drop=True, missing_dims="ignore")
         which = f"unfinished; the first {most} of {cells.size:,} cells" if cells.size > most else "unfinished"
         return [place(cells, index) for index in range(min(most, cells.size))], which
-    means = stats.scores(result, metric).mean("seed", skipna=False)
-    if means.size <= most:
-        return [place(means, index) for index in range(means.size)], ""
-    ranked = np.argsort(-sign(metric) * means.values.ravel(), kind="stable")
-    chosen = ranked[np.linspace(0, means.size - 1, most).round().astype(int)]
-    return [place(means, index) for index in chosen], f"{most} of {means.size:,} cells, from the best to the worst"
+    score = score_of(result, metric, maximize)
+    cells = score.values.isel(seed=0, drop=True)
+    if cells.size <= most:
+        return [place(cells, index) for index in range(cells.size)], ""
+    chosen, ranking = np.linspace(0, cells.size - 1, most).round().astype(int), score.ranking()
+    which = f"{most} of {cells.size:,} cells"
+    if ranking is not None:
+        chosen, which = ranking[chosen], plain(f"{which}, from best to worst by {score.caption}")
+    return [place(cells, index) for index in chosen], which

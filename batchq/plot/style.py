@@ -25,6 +25,11 @@ def plain(label: Any, width: int = 60) -> str:
     return textwrap.fill(text(label)[:200], width).replace("$", r"\$")
 
 
+def ink_on(colour: Any) -> str:
+    """Black or white: whichever can be read on a colour."""
+    return "k" if np.mean(colour[:2]) > 0.45 else "w"
+
+
 def is_geometric(values: np.ndarray) -> bool:
     """Whether positive values are more evenly spread on a log scale than on a linear one."""
     values = np.unique(values[np.isfinite(values)])
@@ -47,9 +52,9 @@ def scale(ax: Axes, which: str, name: str, values: np.ndarray) -> None:
         axis.set_ticks(distinct, [f"{value:,.0f}" if value >= 1000 else text(value) for value in distinct])
 
 
-def legend(ax: Axes, handles: list[Any], labels: list[str], title: str | None = None) -> None:
+def legend(ax: Axes, handles: list[Any], labels: list[str], title: str | None = None, columns: int = 0) -> None:
     """Below the axes, where it hides nothing."""
-    columns = 2 if max(map(len, labels)) < 42 else 1
+    columns = columns or (2 if max(map(len, labels)) < 42 else 1)
     below = ax.transAxes + ScaledTranslation(0, -0.45, ax.figure.dpi_scale_trans)
     style: Any = {"fontsize": 8, "title_fontsize": 8, "frameon": False, "columnspacing": 1, "handlelength": 1.5}
     ax.legend(

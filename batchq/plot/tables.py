@@ -1,6 +1,6 @@
 """What has been learned."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -9,83 +9,81 @@ from matplotlib.axes import Axes
 from batchq.analysis import stored
 from batchq.core.errors import BatchqError
 from batchq.core.world import World
-from batchq.plot.style import axes, plain
-from batchq.stats.describing import greedy_actions
+from batchq.plot import maps
+from batchq.plot.style import axes, ink_on, plain
+from batchq.stats.greedy import allowed
 from batchq.worlds.grid import GridWorld
 
-_ARROWS = "↑→↓←"
 _READABLE = 30  # states
+_SOLVER_PRECISION = 1e-9  # of a solution's largest value: closer than that, its actions tie
 
 
-def _one_table(source: Any, world: World | None) -> tuple[xr.Dataset, Any]:
-    """A Dataset whose `q` is (state, action): a run's, the mean of one cell's, a solution's, or an array."""
+class _Table(NamedTuple):
+    q: np.ndarray
+    """(state, action), with NaN where an action is forbidden or has no finite value."""
+    best: np.ndarray
+    """Whether each action is among its state's best."""
+    world: World | None
+
+
+def _one_table(source: Any, world: World | None) -> _Table:
+    """A run's, the mean of one cell's, a solution's, or an array."""
+    is_solution = hasattr(source, "start_value")
     if isinstance(source, xr.Dataset) and "state" in source.dims:
         if "q" not in source:
             raise BatchqError("the result has no Q tables: it needs keep_q=True, and a learner of Q")
-        world = world or stored.built_in_world(source)
-        source = source.q.mean("seed", skipna=False) if "seed" in source.dims else source.q
-        if extra := [dim for dim in source.dims if dim not in ("state", "action") and source.sizes[dim] > 1]:
+        q = source["q"].mean("seed", skipna=False) if "seed" in source.dims else source["q"]
+        if extra := [dim for dim in q.dims if dim not in ("state", "action") and q.sizes[dim] > 1]:
             raise BatchqError(f"select one cell first, as in result.isel({extra[0]}=0)")
-        source = source.values.reshape(source.shape[-2:])
+        world = stored.in_cell(world, "world", source) if world else stored.single_world(source)
+        source = q.transpose(..., "state", "action").values.reshape(q.sizes["state"], q.sizes["action"])
+    elif is_solution:
+        world = world or getattr(source, "world", None)
     table = np.asarray(getattr(source, "q", source), float)
     if table.ndim != 2:
         raise BatchqError(f"a Q table is (state, action), got shape {table.shape}")
-    table = table[: world.n_states, : world.n_actions] if world and np.isnan(table[world.n_states :]).all() else table
-    return xr.Dataset({"q": (("state", "action"), table)}), world if world and world.n_states == len(table) else None
+    if world and np.isnan(table[world.n_states :]).all():  # the padding of a sweep over sizes
+        table = table[: world.n_states, : world.n_actions]
+    world = world if world and (world.n_states, world.n_actions) == table.shape else None
+
+    table = np.where(np.isfinite(table) & allowed(world, table.shape), table, np.nan)
+    slack = _SOLVER_PRECISION * np.nanmax(abs(table), initial=0) if is_solution else 0
+    return _Table(table, table >= np.fmax.reduce(table, axis=1, keepdims=True) - slack, world)
 
 
 def q_table(source: Any, world: World | None = None, *, ax: Axes | None = None) -> Axes:
-    """A Q table, with each state's best action framed. Of one run, one cell's mean, a `Solution` or an array."""
-    ax, (data, world) = axes(ax), _one_table(source, world)
-    q, best = np.where(np.isfinite(data.q), data.q, np.nan), greedy_actions(data, world).values
-    image = ax.imshow(q, aspect="auto", interpolation="nearest")
-    ax.set_xticks(
-        range(q.shape[1]),
-        [plain(x, 9) for x in (world.action_labels if world else range(q.shape[1]))],
-        fontsize="small",
-    )
-    ax.set(xlabel="action", ylabel="state")
-    if len(q) > _READABLE or q.shape[1] > 10:
-        ax.plot(best[best >= 0], np.flatnonzero(best >= 0), "r.", markersize=3)
-        ax.figure.colorbar(image, ax=ax, label="Q (dots: the best action)")
-        return ax
-    ax.set_yticks(
-        range(len(q)), [plain(x, 20) for x in (world.state_labels if world else range(len(q)))], fontsize="small"
-    )
-    for state, action in np.argwhere(np.isfinite(q)):
-        colour = "k" if np.mean(image.to_rgba(q[state, action])[:2]) > 0.45 else "w"
-        frame = {"boxstyle": "round,pad=0.15", "fill": False, "edgecolor": colour} if action == best[state] else None
-        ax.text(
-            action,
-            state,
-            f"{q[state, action]:.2f}",
-            ha="center",
-            va="center",
-            fontsize="small" if len(q) < 16 else "x-small",
-            color=colour,
-            bbox=frame,
-        )
-    return ax
+    """A Q table, with each state's best actions framed. Of one run, one cell's mean, a `Solution` or an array."""
+    return _draw_table(axes(ax), *_one_table(source, world))
 
 
 def policy(source: Any, world: World | None = None, *, ax: Axes | None = None) -> Axes:
-    """The greedy policy: on a grid world as arrows over the states' values, and elsewhere as a `q_table`."""
-    data, world = _one_table(source, world)
+    """The greedy policy. On a grid world, that is a map: each value, an arrow for each best action, the start, the
+    goals and the hazards. Elsewhere it is a `q_table`."""
+    ax, (q, best, world) = axes(ax), _one_table(source, world)
     if not isinstance(world, GridWorld):
-        return q_table(data.q.values, world, ax=ax)
-    ax, best = axes(ax), greedy_actions(data, world).values
-    values = np.where(best >= 0, data.q.values[np.arange(best.size), best], np.nan)
-    image = ax.imshow(values.reshape(world.layout.shape))
-    for state in np.flatnonzero(best >= 0) if best.size <= 2500 else ():
-        colour = "k" if np.mean(image.to_rgba(values[state])[:2]) > 0.45 else "w"
-        ax.text(
-            *divmod(int(state), world.layout.shape[1])[::-1],
-            _ARROWS[best[state]],
-            ha="center",
-            va="center",
-            color=colour,
-        )
-    ax.figure.colorbar(image, ax=ax, orientation="horizontal", label="max Q (blank: no one best action)")
-    ax.set(xticks=[], yticks=[])
-    ax.spines[:].set_visible(True)
+        return _draw_table(ax, q, best, world)
+    maps.draw(ax, world, np.fmax.reduce(q, axis=1), best)
+    return ax
+
+
+def _draw_table(ax: Axes, q: np.ndarray, best: np.ndarray, world: World | None) -> Axes:
+    n_states, n_actions = q.shape
+    image = ax.imshow(q, aspect="auto", interpolation="nearest")
+    actions = world.action_labels if world else range(n_actions)
+    ax.set_xticks(range(n_actions), [plain(x, 9) for x in actions], fontsize="small")
+    ax.set(xlabel="action", ylabel="state")
+    if n_states > _READABLE or n_actions > 10:
+        ax.plot(*np.nonzero(best)[::-1], "r.", markersize=3 if n_states <= 100 else 1)
+        ax.figure.colorbar(image, ax=ax, label="Q (dots: the best actions)")
+        return ax
+
+    states = world.state_labels if world else range(n_states)
+    ax.set_yticks(range(n_states), [plain(x, 20) for x in states], fontsize="small")
+    font = "small" if n_states < 16 and n_actions < 7 else "x-small"
+    for state, action in np.argwhere(np.isfinite(q)):
+        value = q[state, action]
+        ink = ink_on(image.to_rgba(value))
+        frame = {"boxstyle": "round,pad=0.15", "fill": False, "edgecolor": ink} if best[state, action] else None
+        number = f"{value:.2f}" if abs(value) < 1e6 else f"{value:.1e}"
+        ax.text(action, state, number, ha="center", va="center", fontsize=font, color=ink, bbox=frame)
     return ax

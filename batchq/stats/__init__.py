@@ -1,12 +1,15 @@
 """Statistics of a result. Runs are paired by seed, and none is dropped in silence.
 
-`metric` is a variable's name, or any DataArray with one number for each run.
+`metric` is a variable's name, a DataArray made from the result, or None for the default score. `maximize` says
+whether more of it is better, where that is not what the variable itself says.
 """
 
 from batchq.stats.choosing import Best, best, compare, seeds_needed
-from batchq.stats.describing import policies, summary, variance, worst
+from batchq.stats.describing import summary, variance, worst
+from batchq.stats.greedy import policies
 from batchq.stats.intervals import Interval, bootstrap_interval, seeds_for_tolerance, tolerance_interval
-from batchq.stats.scores import scores, troubles
+from batchq.stats.scores import scores
+from batchq.stats.troubles import troubles
 
 __all__ = [
     "Best",

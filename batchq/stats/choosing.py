@@ -12,7 +12,9 @@ from scipy import special
 from batchq.analysis import stored
 from batchq.core.errors import BatchqError
 from batchq.stats.intervals import MOST_SEEDS, Interval, bootstrap_interval, level, resampling_weights
-from batchq.stats.scores import Metric, headline, scores, sign, troubles, with_worst
+from batchq.stats.output import dataset
+from batchq.stats.scores import Metric, Score, score_of
+from batchq.stats.troubles import troubles
 from batchq.sweeps.cells import place, select, text
 
 Setting = Mapping[str, Any] | str
@@ -23,27 +25,32 @@ Setting = Mapping[str, Any] | str
 class Best:
     params: dict[str, Any]
     """The cell with the best mean."""
+    metric: str
+    """The variable that it was judged by."""
+    judged_by: str
+    """The same in words, with which way is better."""
+    mean: float
+    """That cell's own mean, as in `summary`. Being the best of several, it flatters the cell."""
     score: float
-    """What the choice is worth on seeds that had no part in it."""
+    """The unbiased score: what the choice is worth on seeds that had no part in it."""
     interval: Interval
+    """Of the `score`."""
     win_probability: xr.DataArray = field(repr=False)
     """For each cell, the share of resamples of the seeds in which it comes first."""
     notes: list[str]
 
 
-def best(
-    result: xr.Dataset, metric: Metric = "mean_reward", *, maximize: bool | None = None, confidence: float = 0.95
-) -> Best:
-    """The best cell, with a score that is free of the winner's luck.
+def best(result: xr.Dataset, metric: Metric = None, *, maximize: bool | None = None, confidence: float = 0.95) -> Best:
+    """The best cell, with its own mean and with a score that is free of the winner's luck.
 
     The best of many means is too high. So each half of the seeds scores the cell that the other half chooses.
     """
-    values, direction = _enough(scores(result, metric)), sign(metric, maximize)
-    cells, n = values.isel(seed=0, drop=True), values.sizes["seed"]
-    raw = values.values.reshape(-1, n)
-    failed = np.sum(~np.isfinite(raw), axis=1)
+    judged = _enough(score_of(result, metric, maximize))
+    judged.check_one_scale()
+    cells, n, direction = judged.values.isel(seed=0, drop=True), judged.values.sizes["seed"], judged.sign
+    failed = judged.failed.values.reshape(-1, n).sum(axis=1)
     eligible = np.flatnonzero(failed == failed.min())
-    rows = direction * with_worst(raw, direction)[eligible]
+    rows = direction * judged.with_worst().values.reshape(-1, n)[eligible]
 
     totals, held_out = rows.sum(axis=1), np.empty(n)
     for fold in (slice(0, None, 2), slice(1, None, 2)):
@@ -56,15 +63,25 @@ def best(
     interval = Interval(*(float(score + widen * (end - score)) for end in bootstrap_interval(held_out, confidence)))
 
     params = place(cells, winner)
-    notes = _edges(cells, params, worlds=stored.world_settings(result))
+    notes = _edges(cells, params, worlds=stored.world_settings(judged.result))
     if failed.any():
         notes.append(
-            "Only the cells with the fewest runs that lack a score could win, and such a run counts as the worst."
+            "A run that diverged or lacks a score counts as the worst, and only cells with the fewest such could win."
         )
-    if isinstance(metric, str) and metric == "mean_reward" != headline(result):
-        notes.append("Reward per step favours dawdling where episodes are the budget: try the metric episode_return.")
-    notes += troubles(result, metric)
-    return Best(params, score, interval, cells.copy(data=wins.reshape(cells.shape)).rename("win_probability"), notes)
+    if judged.name in ("mean_reward", "reward") and "episode_return" in judged.result:
+        notes.append("Reward per step ignores how episodes end, and can favour dawdling. The default score does not.")
+    with np.errstate(invalid="ignore"):
+        mean = float(judged.values.values.reshape(-1, n)[winner].mean())
+    return Best(
+        params=params,
+        metric=judged.name,
+        judged_by=judged.title,
+        mean=mean,
+        score=score,
+        interval=interval,
+        win_probability=cells.copy(data=wins.reshape(cells.shape)).rename("win_probability"),
+        notes=notes + troubles(result, judged),
+    )
 
 
 def _win_shares(rows: np.ndarray) -> np.ndarray:
@@ -97,7 +114,7 @@ def compare(
     result: xr.Dataset,
     a: Setting,
     b: Setting | None = None,
-    metric: Metric = "mean_reward",
+    metric: Metric = None,
     *,
     maximize: bool | None = None,
     confidence: float = 0.95,
@@ -107,7 +124,8 @@ def compare(
     Dimensions that `a` and `b` leave open make many comparisons, and then the intervals are Bonferroni's and
     the p-values Holm's. `probability_of_improvement` is that of a run of `a` beating an unrelated run of `b`.
     """
-    ours, theirs = _paired(result, a, b, metric, maximize)
+    score = _enough(score_of(result, metric, maximize))
+    ours, theirs = _paired(score, a, b)
     differences, n = ours - theirs, ours.sizes["seed"]
     mean, error = differences.mean("seed"), differences.std("seed", ddof=1) / n**0.5
     count = max(1, mean.size - (b is None) * int((differences == 0).all("seed").sum()))
@@ -121,11 +139,12 @@ def compare(
     def beats(x: np.ndarray, y: np.ndarray) -> float:
         return sum(np.searchsorted(np.sort(y), x, side).mean() for side in ("left", "right")) / (2 * n)  # type: ignore[call-overload]
 
-    better = (sign(metric, maximize) * runs for runs in (ours, theirs))
+    better = (score.sign * runs for runs in (ours, theirs))
     improvement = xr.apply_ufunc(beats, *better, input_core_dims=[["seed"]] * 2, vectorize=True)
     variables = {"difference": mean, "low": mean - reach, "high": mean + reach}
     variables |= {"p_value": mean.copy(data=p.reshape(mean.shape)), "probability_of_improvement": improvement}
-    return xr.Dataset(variables, attrs={"comparisons": count, "notes": " ".join(troubles(result, metric))})
+    attributes = score.attributes | {"comparisons": count, "notes": " ".join(troubles(result, score))}
+    return dataset(variables, result, attributes)
 
 
 def seeds_needed(
@@ -133,8 +152,9 @@ def seeds_needed(
     difference: float,
     a: Setting | None = None,
     b: Setting | None = None,
-    metric: Metric = "mean_reward",
+    metric: Metric = None,
     *,
+    maximize: bool | None = None,
     power: float = 0.8,
     confidence: float = 0.95,
 ) -> int:
@@ -144,11 +164,12 @@ def seeds_needed(
     """
     if not 0 < abs(difference) < np.inf:
         raise BatchqError(f"difference must be a number other than 0, got {difference}")
+    score = _enough(score_of(result, metric, maximize))
     if a is None:
-        values = _enough(scores(result, metric))
-        spread = 2**0.5 * with_worst(values.values, sign(metric)).std(axis=-1, ddof=1).max()
+        score.check_one_scale()
+        spread = 2**0.5 * score.with_worst().values.std(axis=-1, ddof=1).max()
     else:
-        ours, theirs = _paired(result, a, b, metric, None)
+        ours, theirs = _paired(score, a, b)
         spread = float((ours - theirs).std("seed", ddof=1).max())
     tail, power = (1 + level("confidence", confidence)) / 2, level("power", power)
 
@@ -159,18 +180,20 @@ def seeds_needed(
     return bisect.bisect_left(range(2**50), True, lo=2, key=suffices) if spread else 2
 
 
-def _paired(
-    result: xr.Dataset, a: Setting, b: Setting | None, metric: Metric, maximize: bool | None
-) -> tuple[xr.DataArray, xr.DataArray]:
-    values = _enough(scores(result, metric))
-    values = values.copy(data=with_worst(values.values, sign(metric, maximize)))
-    ours, theirs = (select(values, {"learner": x} if isinstance(x, str) else x or {}) for x in (a, b))
-    if any(not np.array_equal(ours[dim], theirs[dim]) for dim in set(ours.dims) & set(theirs.dims)):
-        raise BatchqError("the two settings hold different cells, which cannot be paired: name one cell in `a`")
-    return ours.reset_coords(drop=True), theirs.drop_vars([name for name, c in theirs.coords.items() if not c.ndim])
+def _paired(score: Score, a: Setting, b: Setting | None) -> tuple[xr.DataArray, xr.DataArray]:
+    def sides(values: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
+        ours, theirs = (select(values, {"learner": x} if isinstance(x, str) else x or {}) for x in (a, b))
+        if any(not np.array_equal(ours[dim], theirs[dim]) for dim in set(ours.dims) & set(theirs.dims)):
+            raise BatchqError("the two settings hold different cells, which cannot be paired: name one cell in `a`")
+        return ours.reset_coords(drop=True), theirs.drop_vars([name for name, c in theirs.coords.items() if not c.ndim])
+
+    if score.scoring.scale:
+        scales = xr.broadcast(*sides(score.scales().broadcast_like(score.values)))
+        score.check_one_scale(np.array([side.values[(scales[0] != scales[1]).values] for side in scales]))
+    return sides(score.with_worst())
 
 
-def _enough(values: xr.DataArray) -> xr.DataArray:
-    if values.sizes["seed"] < 2:
+def _enough(score: Score) -> Score:
+    if score.values.sizes["seed"] < 2:
         raise BatchqError("one seed says nothing of how runs differ: this takes at least 2")
-    return values
+    return score

@@ -1,104 +1,247 @@
-"""One number for each run, and a count of the runs that went wrong."""
+"""One number for each run, with its name and its direction."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 import xarray as xr
 
 from batchq.analysis import stored
 from batchq.core.errors import BatchqError, unknown
+from batchq.core.scoring import STANDARD, Scoring
+from batchq.stats import derived
+from batchq.stats.default import default_metric
+from batchq.stats.reducing import reduced
+from batchq.stats.windows import UNITS, Windows, unit_of
 from batchq.store.loading import check_finished
+from batchq.sweeps.cells import flat, select, text
 
-Metric = str | xr.DataArray
-_AT_THE_END = ("q_error", "policy_value", "regret")
-_LOWER_IS_BETTER = ("q_error", "regret", "episode_length", "steps_run")
-_CAPTIONS = {
-    "mean_reward": "reward per step",
-    "reward": "reward per step",
-    "episode_return": "return per episode",
-    "episode_length": "length of an episode",
-    "q_error": "largest error in the table",
-    "policy_value": "value of the greedy policy",
-    "regret": "regret of the greedy policy",
-}
+Metric: TypeAlias = "str | xr.DataArray | Score | None"
+"""The name of a variable, an array made from the result, or None for the default score."""
 
 
-def scores(result: xr.Dataset, metric: Metric = "mean_reward") -> xr.DataArray:
-    """A metric for each run, with `seed` last.
+@dataclass(frozen=True)
+class Score:
+    """A metric, worked out once. Every function that takes a metric takes one of these too."""
 
-    `reward`, `episode_return` and `episode_length` are taken over the whole run, or the windows that are selected.
-    The exact curves are read at the last window.
+    values: xr.DataArray
+    """For each run, with `seed` last."""
+    scoring: Scoring
+    result: xr.Dataset
+    """The part that holds those runs."""
+
+    @property
+    def name(self) -> str:
+        return str(self.values.name)
+
+    @property
+    def caption(self) -> str:
+        return self.scoring.long_name or self.name
+
+    @property
+    def title(self) -> str:
+        """The caption, and which way is better."""
+        return f"{self.caption} ({self.scoring.better} is better)" if self.scoring.better else self.caption
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        """How a statistic names its score."""
+        return {"metric": self.name, "score": self.title}
+
+    @property
+    def sign(self) -> int:
+        """1 if more is better, and -1 if less is."""
+        if self.scoring.better is None:
+            raise BatchqError(
+                f"there is no telling whether a higher or a lower {self.caption} is better: "
+                "pass maximize=True or maximize=False (--maximize or --minimize on the command line)"
+            )
+        return 1 if self.scoring.better == "higher" else -1
+
+    @property
+    def failed(self) -> xr.DataArray:
+        """The runs that diverged, or have no finite score."""
+        diverged = self.for_each_run(self.result.get("diverged"))
+        return diverged.copy(data=diverged.values | ~np.isfinite(self.values.values))
+
+    def for_each_run(self, flags: xr.DataArray | None) -> xr.DataArray:
+        """Some flags of the result's runs, laid out as the scores are. Without any, they are all false."""
+        if flags is None or not set(flags.dims) <= set(self.values.dims):
+            return xr.zeros_like(self.values, bool)
+        return self.values.copy(data=flat(flags, self.values).reshape(self.values.shape))
+
+    def with_worst(self) -> xr.DataArray:
+        """The scores, in which a failed run has the worst that any run got, so that failing never pays."""
+        values, failed = self.values.values, self.failed.values
+        if not failed.any():
+            return self.values
+        if failed.all():
+            raise BatchqError(f"every run diverged, or has no finite {self.caption}")
+        worst = self.sign * np.min(self.sign * values[np.isfinite(values)])
+        return self.values.copy(data=np.where(failed, worst, values))
+
+    def means(self) -> np.ndarray:
+        """Of each cell, in one row. A cell with a failed run has none."""
+        seeds = self.values.sizes["seed"]
+        return np.where(self.failed, np.nan, self.values).reshape(-1, seeds).mean(axis=1)
+
+    def ranking(self) -> np.ndarray | None:
+        """The cells' flat indices from the best to the worst, or None if they cannot be ranked."""
+        if self.scoring.better is None or np.unique(self.scales()).size > 1:
+            return None
+        if self.failed.all():
+            return None
+        seeds = self.values.sizes["seed"]
+        merit = self.sign * self.with_worst().values.reshape(-1, seeds).mean(axis=1)
+        return np.lexsort([-merit, self.failed.values.reshape(-1, seeds).sum(axis=1)])
+
+    def at(self, params: Mapping[str, Any]) -> "Score":
+        return replace(self, values=select(self.values, params), result=select(self.result, params))
+
+    def scales(self) -> xr.DataArray:
+        """For each cell, a number that cells on one scale share."""
+        cells = self.values.isel(seed=0, drop=True)
+        if self.scoring.scale is None:
+            return xr.zeros_like(cells)
+        return stored.learner_field(self.result, cells, self.scoring.scale)
+
+    def check_one_scale(self, scales: np.ndarray | None = None) -> None:
+        """Refuse to set cells against each other if their `scales`, by default those of all cells, differ."""
+        distinct = np.unique(self.scales().values if scales is None else scales)
+        if distinct.size > 1:
+            field = self.scoring.scale
+            raise BatchqError(
+                f"the {self.caption} is on another scale for each {field}, so cells with {field} {text(distinct[0])} "
+                f"and {text(distinct[-1])} cannot be ranked by it. Select one {field}, judge by the default score, or "
+                "record it on one scale, as in record={'regret': bq.Regret(gamma=0.99)}"
+            )
+
+
+def scores(result: xr.Dataset, metric: Metric = None, *, maximize: bool | None = None) -> xr.DataArray:
+    """The score of each run, with `seed` last. Its `long_name` and `better` attributes say what it is.
+
+    A curve is reduced over the whole run or, if some windows are selected, over those.
     """
-    check_finished(result)
-    if isinstance(metric, str) and metric not in result.data_vars:
-        raise unknown("metric", metric, map(str, result.data_vars))
-    if not isinstance(metric, str):
-        values = metric
-    elif metric in ("reward", "episode_return", "episode_length") and _some_windows(result):
-        values = result[metric].mean([dim for dim in ("step", "episode") if dim in result[metric].dims])
-    elif metric in ("episode_return", "episode_length"):
-        total = result.steps_run * (result.mean_reward if metric == "episode_return" else 1)
-        values = (total / result.episodes_run.clip(1)).rename(metric)
-    elif metric in _AT_THE_END:
-        values = result[metric].isel({dim: -1 for dim in ("step", "episode") if dim in result[metric].dims}, drop=True)
+    score = score_of(result, metric, maximize)
+    named = score.scoring._replace(long_name=score.caption, over_windows=None)
+    return score.values.drop_attrs(deep=False).assign_attrs(named.attributes)
+
+
+def score_of(result: xr.Dataset, metric: Metric = None, maximize: bool | None = None) -> Score:
+    if not isinstance(result, xr.Dataset):
+        raise BatchqError(f"pass the whole result first, and then the metric; got a {type(result).__name__}")
+    if not isinstance(maximize, bool | np.bool_ | None):
+        raise BatchqError(f"maximize must be true or false, got {maximize!r}")
+    if metric is None:
+        metric, by_default = default_metric(result)
+        maximize = by_default if maximize is None else maximize
+
+    if isinstance(metric, Score):
+        score = metric
+    elif isinstance(metric, str):
+        score = _of_a_variable(result, metric, maximize)
+    elif isinstance(metric, xr.DataArray):
+        score = _of_an_array(result, metric, maximize)
     else:
-        values = result["mean_reward" if metric == "reward" else metric]
-    if extra := [str(dim) for dim in values.dims if dim in ("step", "episode", "state", "action")]:
+        raise BatchqError(f"a metric is the name of a variable, or a DataArray; got a {type(metric).__name__}")
+    if maximize is None:
+        return score
+    return replace(score, scoring=score.scoring._replace(better="higher" if maximize else "lower"))
+
+
+def scoring_of(variable: xr.DataArray) -> Scoring:
+    """What a variable of a result says of itself. One that batchq always makes is known even without attributes."""
+    if "better" in variable.attrs or "over_windows" in variable.attrs:
+        return Scoring.of(variable.attrs)
+    return STANDARD.get(str(variable.name), Scoring())
+
+
+def _of_a_variable(result: xr.Dataset, name: str, maximize: bool | None) -> Score:
+    check_finished(result)
+    if name not in result.data_vars:
+        raise unknown("metric", name, [str(x) for x in result.data_vars if not _extra_dimensions(result[x], result)])
+    values = result[name]
+    if (source := derived.source_of(result, values)) is not None and source.name != name:
+        return _of_an_array(result, values, maximize)
+    scoring = scoring_of(values)
+    _check_dimensions(values, result)
+    if unit_of(values) in values.dims and scoring.over_windows is None:
+        if maximize is None:
+            raise BatchqError(
+                f"the result does not say how {name} is scored. To read it at the last window, pass maximize=True or "
+                "maximize=False (--maximize or --minimize on the command line)"
+            )
+        scoring = scoring._replace(long_name=f"{name} at the last window", over_windows="last")
+    elif scoring.better is None and unit_of(result) not in values.coords:  # the user's own addition
+        scoring = scoring._replace(better="higher")
+
+    if scoring.over_windows and unit_of(values):
+        values = reduced(result, values, scoring.over_windows, own=True)
+        scoring = scoring._replace(long_name=_with_windows(scoring, name, result))
+    return Score(_per_run(values.rename(name)), scoring, result)
+
+
+def _with_windows(scoring: Scoring, name: str, result: xr.Dataset) -> str:
+    """A caption that says which windows count, unless all do."""
+    windows = Windows(result)
+    caption = f"total {scoring.long_name}" if scoring.over_windows == "sum" else scoring.long_name or name
+    if windows.all_selected:
+        return caption
+    if scoring.over_windows == "last":
+        return f"{caption} at {windows.unit} {windows.ends.max():,}"
+    return f"{caption} in {windows.unit}s {windows.starts.min() + 1:,} to {windows.ends.max():,}"
+
+
+def _of_an_array(result: xr.Dataset, metric: xr.DataArray, maximize: bool | None) -> Score:
+    """More is better, unless the array rises with a variable of which less is."""
+    check_finished(result := derived.matching(result, metric))
+    source = derived.source_of(result, metric)
+    if source is not None and metric.name == source.name and metric.equals(source):
+        score = _of_a_variable(result, str(metric.name), maximize)
+        return replace(score, scoring=score.scoring._replace(better=metric.attrs.get("better", score.scoring.better)))
+
+    scoring = Scoring.of(metric.attrs) if source is None else scoring_of(source)
+    _check_dimensions(metric, result)
+    if (unit := unit_of(metric)) in metric.dims:
+        if source is None or scoring.over_windows is None:
+            raise BatchqError(f"a metric is one number a run: reduce it first, as in .isel({unit}=-1)")
+        metric = reduced(result, metric, scoring.over_windows, own=False).rename(metric.name)
+
+    caption = "given score" if metric.name is None else str(metric.name)
+    better = metric.attrs.get("better", scoring.better)
+    if source is None:
+        return Score(_per_run(metric.rename(caption)), Scoring(caption, better or "higher"), result)
+
+    own = None
+    if scoring.over_windows and unit_of(source) and not _extra_dimensions(source, result):
+        own = reduced(result, source, scoring.over_windows, own=True)
+    if own is not None and own.variable.equals(metric.variable):
+        caption = _with_windows(scoring, caption, result)
+    else:
+        caption = f"score computed from {source.name}" if metric.name in (None, source.name) else caption
+    if better == "lower" and maximize is None:
+        better = {1: "lower", -1: "higher", 0: None}[derived.agreement(metric, source, own)]
+    scale = scoring.scale if metric.name == source.name else None  # one that other arrays went into has no name
+    return Score(_per_run(metric.rename(metric.name or "score")), Scoring(caption, better, None, scale), result)
+
+
+def _extra_dimensions(values: xr.DataArray, result: xr.Dataset) -> list[str]:
+    """Those of a table, or of a recorder that gives several numbers."""
+    of_runs = result["mean_reward"].dims if "mean_reward" in result else values.dims
+    of_variables = [dim for dim in values.dims if dim in result.dims or dim in ("state", "action")]
+    return [str(dim) for dim in of_variables if dim not in (*of_runs, *UNITS)]
+
+
+def _check_dimensions(values: xr.DataArray, result: xr.Dataset) -> None:
+    if extra := _extra_dimensions(values, result):
         raise BatchqError(f"a metric is one number a run: reduce {values.name} first, as in .mean({extra[0]!r})")
+
+
+def _per_run(values: xr.DataArray) -> xr.DataArray:
     if "seed" not in values.coords and "seed" not in values.dims:
         raise BatchqError("the metric has no seed dimension: pass the runs themselves, not their mean")
-    return (values if "seed" in values.dims else values.expand_dims("seed")).transpose(..., "seed").astype(float)
-
-
-def _some_windows(result: xr.Dataset) -> bool:
-    """Whether the result has been narrowed to part of its curves."""
-    all_of_them = len(stored.experiment(result).get("windows", ()))
-    return any(result[unit].size < all_of_them for unit in ("step", "episode") if unit in result.coords)
-
-
-def headline(result: xr.Dataset) -> str:
-    """The metric to judge by. Where episodes are the budget, reward per step would favour dawdling."""
-    return "episode_return" if "episode" in result.coords else "mean_reward"
-
-
-def caption(metric: Metric) -> str:
-    name = metric if isinstance(metric, str) else str(metric.name or "score")
-    return _CAPTIONS.get(name, name)
-
-
-def sign(metric: Metric, maximize: bool | None = None) -> int:
-    """1 if more is better, and -1 if less is."""
-    name = metric if isinstance(metric, str) else metric.name
-    return 1 if (name not in _LOWER_IS_BETTER if maximize is None else maximize) else -1
-
-
-def with_worst(values: np.ndarray, direction: int) -> np.ndarray:
-    """A run with no finite score is given the worst that any run got, so that failing never pays."""
-    finite = np.isfinite(values)
-    if not finite.any():
-        raise BatchqError("no run has a finite score")
-    return np.where(finite, values, direction * np.min(direction * values[finite]))
-
-
-def failures(result: xr.Dataset, metric: Metric) -> dict[str, xr.DataArray]:
-    """Which runs diverged, which met their cap on steps before their last episode, and which have no finite score."""
-    values = scores(result, metric)
-    never = xr.zeros_like(values, bool)
-    episodes = stored.experiment(result).get("episodes")
-    return {
-        "diverged": never | result.get("diverged", False),
-        "unfinished": never | (result.episodes_run < episodes if episodes and "episodes_run" in result else False),
-        "missing": never | ~np.isfinite(values),
-    }
-
-
-def troubles(result: xr.Dataset, metric: Metric = "mean_reward") -> list[str]:
-    """What went wrong, in sentences."""
-    texts = {
-        "diverged": "runs diverged",
-        "unfinished": "runs used up their steps before their episodes",
-        "missing": f"runs have no finite {caption(metric)}",
-    }
-    found = [
-        f"{int(x.sum()):,} of {x.size:,} {texts[name]}." for name, x in failures(result, metric).items() if x.any()
-    ]
-    cut = int(result.truncations.sum()) if "truncations" in result else 0
-    return found + [f"{cut:,} episodes were cut off at the step limit."] * (cut > 0)
+    if values.size == 0:
+        raise BatchqError("the result holds no runs")
+    values = values if "seed" in values.dims else values.expand_dims("seed")
+    return values.drop_vars(UNITS, errors="ignore").transpose(..., "seed").astype(float).drop_attrs(deep=False)

@@ -25,5 +25,10 @@ class Block:
         return Block(self.cells[rows], self.seeds[rows], variables, state)
 
     @property
+    def key(self) -> tuple[int, int]:
+        """Its first run, which tells it from the other blocks of a sweep."""
+        return int(self.cells[0]), int(self.seeds[0])
+
+    @property
     def finished(self) -> bool:
         return bool(self.variables) and not self.state

@@ -3,6 +3,7 @@
 import importlib.metadata
 import json
 import platform
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,19 +21,29 @@ def versions() -> str:
     return json.dumps(packages | {"python": platform.python_version()})
 
 
-def plain(value: Any) -> Any:
-    """A value in JSON's own types. Those that JSON lacks are tagged by their first key."""
+def qualified(defined: Any) -> str:
+    """A class's or a function's name, as "module:Name"."""
+    return f"{defined.__module__}:{defined.__qualname__}"
+
+
+def plain(value: Any, special: Callable[[Any], Any] = lambda value: None) -> Any:
+    """A value in JSON's own types. Those that JSON lacks are tagged by their first key.
+
+    `special(part)` may describe any part in its own way, or give None.
+    """
+    if (described := special(value)) is not None:
+        return described
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [plain(item, special) for item in value]
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
-        return {"dict": {key: plain(item) for key, item in value.items()}}
+        return {"dict": {key: plain(item, special) for key, item in value.items()}}
     if isinstance(value, Component):
-        fields = {name: plain(setting) for name, setting in value.settings().items()}
-        return {"class": f"{type(value).__module__}:{type(value).__qualname__}", "fields": fields}
+        fields = {name: plain(setting, special) for name, setting in value.settings().items()}
+        return {"class": qualified(type(value)), "fields": fields}
     if isinstance(value, Axis):
-        return {"axis": value.name, "values": plain(value.values)}
+        return {"axis": value.name, "values": plain(value.values, special)}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return {"array": value.tolist(), "dtype": value.dtype.name}
     if isinstance(value, range):

@@ -61,11 +61,13 @@ def widest(tables: Iterable[dict[str, Column]]) -> dict[str, Column]:
     return {name: c._replace(sizes={dim: sizes[dim] for dim in c.sizes}) for name, c in columns.items()}
 
 
-def seed_slices(variable: "xr.DataArray") -> list[slice]:
-    """A variable's seeds in parts that are small enough to read from a file and work on."""
+def seed_parts(variable: "xr.DataArray") -> list[dict[str, slice]]:
+    """For `isel`: a variable's seeds, in parts that are small enough to read from a file and work on."""
+    if "seed" not in variable.dims:
+        return [{}]
     seeds = variable.sizes["seed"]
     stride = max(1, seeds * SLAB_BYTES // max(1, variable.nbytes))
-    return [slice(first, first + stride) for first in range(0, seeds, stride)]
+    return [{"seed": slice(first, first + stride)} for first in range(0, seeds, stride)]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from batchq.core.divergence import is_blown, peaks
 from batchq.core.scoring import STANDARD, Scoring
-from batchq.store.layout import seed_slices
+from batchq.store.layout import seed_parts
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -20,7 +20,7 @@ def migrate(result: "xr.Dataset") -> None:
         return
     for name, variable in result.data_vars.items():
         variable.attrs.update(_scoring(str(name), variable).attributes)
-    if {"steps_run", "diverged"} <= result.keys() and "seed" in result.dims and "experiment" in result.attrs:
+    if {"steps_run", "diverged"} <= result.keys() and "experiment" in result.attrs:
         for name in {"q", "v"} & result.keys():
             result["diverged"] = result["diverged"].copy(data=result["diverged"].values | _blown(result, name))
 
@@ -38,10 +38,10 @@ def _blown(result: "xr.Dataset", name: str) -> np.ndarray:
     """The world cannot be run here, so the bound is looser: any number in its fields or any total may be a reward."""
     steps = result["steps_run"]
     peak = steps.copy(data=np.zeros(steps.shape))
-    for seeds in seed_slices(result[name]):
-        tables = result[name].isel(seed=seeds).transpose(*steps.dims, ...).values
+    for part in seed_parts(result[name]):
+        tables = result[name].isel(part).transpose(*steps.dims, ...).values
         runs = tables.shape[: steps.ndim]
-        peak[{"seed": seeds}] = peaks(tables.reshape(math.prod(runs), -1), masked=True).reshape(runs)
+        peak[part] = peaks(tables.reshape(math.prod(runs), -1), masked=True).reshape(runs)
 
     horizon = np.maximum(steps.values, 1)
     largest_total = float(abs(result["mean_reward"] * steps).fillna(0).max())

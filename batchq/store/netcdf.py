@@ -45,6 +45,7 @@ def read(path: str | os.PathLike) -> "xr.Dataset":
             if result.nbytes <= EAGER_BYTES:
                 result.load().close()
             migrate(result)
+            result.encoding["source"] = os.fspath(path)
         except BaseException:
             result.close()
             raise

@@ -99,6 +99,7 @@ class OnDisk:
             result = self._earlier[0]
             for name, column in self.layout.columns.items():  # how a recorder is scored is no part of its numbers
                 result[name].attrs.update(column.attributes)
+            result.attrs["typed"] = self.layout.attributes["typed"]
             return result
         return None
 

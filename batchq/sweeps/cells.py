@@ -1,18 +1,22 @@
 """Finding one's way around a result's grid."""
 
-from collections.abc import Mapping
-from typing import Any, TypeVar
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-import xarray as xr
 
 from batchq.core.errors import BatchqError, unknown
 from batchq.sweeps.axes import POSITION
 
-Data = TypeVar("Data", xr.Dataset, xr.DataArray)
+if TYPE_CHECKING:
+    import xarray as xr
+
+Data = TypeVar("Data", "xr.Dataset", "xr.DataArray")
+_NAMED = 5  # cells in one sentence
 
 
-def settings(cells: xr.DataArray) -> list[str]:
+def settings(cells: "xr.DataArray") -> list[str]:
     """The coordinates that say what a cell is, in the order of the dimensions. A bare position is not one."""
     names: list[Any] = []
     for dim in cells.dims:
@@ -24,12 +28,12 @@ def settings(cells: xr.DataArray) -> list[str]:
     return [str(name) for name in names if name != "seed"]
 
 
-def flat(values: xr.DataArray, like: xr.DataArray) -> np.ndarray:
+def flat(values: "xr.DataArray", like: "xr.DataArray") -> np.ndarray:
     """`values` for each entry of `like`, in one row."""
     return values.variable.set_dims(like.sizes).transpose(*like.dims).values.ravel()
 
 
-def place(cells: xr.DataArray, index: int | np.integer) -> dict[str, Any]:
+def place(cells: "xr.DataArray", index: int | np.integer) -> dict[str, Any]:
     """The settings of the cell at a flat index, which `select` takes. Where a learner lacks one, it is left out."""
     cell = cells.isel(dict(zip(cells.dims, np.unravel_index(index, cells.shape), strict=True)))
     found = {name: cell[name].item() for name in settings(cells)}
@@ -45,7 +49,25 @@ def text(value: Any) -> str:
 
 def words(params: Mapping[str, Any]) -> str:
     """`{"learner": "Sarsa", "alpha": 0.1}` as "Sarsa, alpha=0.1"."""
-    return ", ".join(text(value) if name == "learner" else f"{name}={text(value)}" for name, value in params.items())
+    learner = [text(params["learner"])] if "learner" in params else []
+    return ", ".join(learner + [f"{name}={text(value)}" for name, value in params.items() if name != "learner"])
+
+
+def named(amounts: "xr.DataArray", opening: str = ", with") -> str:
+    """The end of a sentence that lists the cells with some amount, the largest first. It is empty for a single cell."""
+    count = int(np.count_nonzero(amounts))
+    if not settings(amounts):
+        return ""
+    if count == amounts.size > _NAMED:
+        opening = f", in all {count:,} cells, and most of all with"
+    largest = np.argsort(-amounts.values.ravel(), kind="stable")
+    return f"{opening} {listed((words(place(amounts, index)) for index in largest), count)}"
+
+
+def listed(labels: Iterable[str], count: int) -> str:
+    """The first few of `count` cells."""
+    more = f"; and {count - _NAMED:,} more" if count > _NAMED else ""
+    return "; ".join(itertools.islice(labels, min(count, _NAMED))) + more
 
 
 def select(data: Data, params: Mapping[str, Any]) -> Data:

@@ -20,13 +20,13 @@ from typing import Any
 
 import distributed
 import jax
-import numpy as np
 
 from batchq.core.errors import BatchqError
 from batchq.engines import devices
 from batchq.store.block import Block
 from batchq.sweeps.executor import Executor, Task
 from batchq.sweeps.job import Job
+from batchq.sweeps.runner import Status
 from batchq.sweeps.shipping import pickled
 from batchq.sweeps.station import Placement, Station, Stretch
 
@@ -96,7 +96,7 @@ def _stretch(name: str, index: int, share: int, block: Block, size: int, seconds
     if parcel is None:  # the sweep was stopped
         return None
     station, device = parcel.station(index, share)
-    return station.run(block, size, device, seconds, lambda used: parcel.stop.is_set())  # type: ignore[no-any-return]
+    return station.run(block, size, device, seconds, lambda _: parcel.stop.is_set())  # type: ignore[no-any-return]
 
 
 class Cluster(Executor):
@@ -140,7 +140,7 @@ class Cluster(Executor):
         self._shares[job] = math.ceil(runs / self.slots)
         return self.result(self._submit(_place, job))  # type: ignore[return-value]
 
-    def submit(self, task: Task, seconds: float, report: Callable[[np.ndarray], None]) -> Any:
+    def submit(self, task: Task, seconds: float, report: Callable[[Status], None]) -> Any:
         return self._submit(_stretch, task.job, task.block, task.size, seconds)
 
     def _submit(self, function: Callable, job: Job, *arguments: Any) -> Any:

@@ -13,8 +13,9 @@ from tqdm import tqdm
 from batchq.store.block import Block
 from batchq.sweeps.executor import Executor, Task
 from batchq.sweeps.plan import Plan
-from batchq.sweeps.runner import RunFailed
+from batchq.sweeps.runner import RunFailed, Status
 from batchq.sweeps.station import Stretch
+from batchq.sweeps.stuck import PATIENCE, Stuck
 
 
 class Bar:
@@ -36,14 +37,14 @@ class Bar:
 
     def hear(self, block: Block, used: np.ndarray) -> None:
         """`block` is as it was when this stretch began."""
-        key, total = (int(block.cells[0]), int(block.seeds[0])), int(used.sum())
+        key, total = block.key, int(used.sum())
         with self._lock:
             self.display.update(total - self._heard.get(key, int(np.sum(block.state.get("used", 0)))))
             self._heard[key] = total
 
     def returned(self, before: Block, after: Block) -> None:
         self.hear(before, after.state.get("used", np.full(len(after), self._total)))
-        del self._heard[int(before.cells[0]), int(before.seeds[0])]
+        del self._heard[before.key]
 
 
 def drive(
@@ -58,15 +59,24 @@ def drive(
     """Run tasks to their ends. `keep` gets each block after every `seconds`, and if the program is told to stop."""
     pending: dict[Any, Task] = {}
     ended: queue.SimpleQueue = queue.SimpleQueue()
+    stuck = Stuck(plan)
+
+    def hear(block: Block, status: Status) -> None:
+        bar.hear(block, status.used)
+        stuck.hear(block, status)
 
     def submit(task: Task) -> None:
-        future = executor.submit(task, seconds, functools.partial(bar.hear, task.block))
+        # A remote block is heard of only when it comes back, so one that may get stuck comes back soon.
+        is_unproven = executor.remote and task.job.can_get_stuck and not task.block.state
+        limit = min(seconds, PATIENCE) if is_unproven else seconds
+        future = executor.submit(task, limit, functools.partial(hear, task.block))
         pending[future] = task
         future.add_done_callback(ended.put)
 
     try:
         while True:
             heed()
+            stuck.tell()
             while len(pending) < 2 * executor.slots and (task := next(tasks, None)):
                 submit(task)
             if not pending:
@@ -75,8 +85,10 @@ def drive(
                 future = ended.get(timeout=1)
             except queue.Empty:  # workers may have joined
                 continue
-            keep(block := outcome(plan, executor, pending[future], future).block)
+            block, _, status = outcome(plan, executor, pending[future], future)
+            keep(block)
             task = pending.pop(future)
+            stuck.hear(block, status)
             bar.returned(task.block, block)
             if not block.finished:
                 submit(task._replace(block=block))

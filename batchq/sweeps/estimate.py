@@ -6,7 +6,7 @@ import math
 import os
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,10 +24,13 @@ from batchq.sweeps.drive import outcome
 from batchq.sweeps.executor import Executor, Task
 from batchq.sweeps.job import Job
 from batchq.sweeps.plan import Plan
+from batchq.sweeps.station import Stretch
+from batchq.sweeps.stuck import Stuck
 from batchq.sweeps.sweep import executor_for, sweep
 from batchq.sweeps.work import BYTES_A_RUN, Work, check_room
 
 TRIAL_SECONDS, MOST_TRIALS = 2.0, 12
+_LOOKS = 8  # further stretches of a trial in which runs get stuck
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Estimate:
     threads: int
     refusal: str | None
     """Why the sweep would not start."""
+    stuck: str | None
+    """Which cells had episodes that did not end in the trial. Steps and seconds take such runs to stay stuck."""
 
     def __str__(self) -> str:
         disk = f", and {amount(self.disk_bytes)} of disk while it is made" if self.disk_bytes else ", if it is saved"
@@ -56,6 +61,8 @@ class Estimate:
             "file size": amount(self.file_bytes) + disk,
             "time": f"about {_duration(self.seconds)}, on {self.threads} thread{'s' * (self.threads > 1)}",
         }
+        if self.stuck:
+            lines["stuck"] = self.stuck
         return "\n".join(f"{name:11}{text}" for name, text in lines.items())
 
 
@@ -100,7 +107,8 @@ def estimate(world: World, learner: Any, **options: Any) -> Estimate:
 
         # Of many variants, some stand for their neighbours.
         jobs, every = list(work.runs), math.ceil(len(work.runs) / MOST_TRIALS) or 1
-        costs = [_trial(plan, executor, work, job, max(0.4, TRIAL_SECONDS / len(jobs))) for job in jobs[::every]]
+        stuck, each = Stuck(plan), max(0.4, TRIAL_SECONDS / max(1, len(jobs)))
+        costs = [_trial(plan, executor, work, job, each, stuck) for job in jobs[::every]]
         shares = [(work.runs[job], costs[index // every]) for index, job in enumerate(jobs)]
         threads = executor.slots
 
@@ -119,10 +127,11 @@ def estimate(world: World, learner: Any, **options: Any) -> Estimate:
         seconds=seconds + (_writing_time(out, work.disk_bytes) if out and left and not refusal else 0),
         threads=threads,
         refusal=refusal,
+        stuck=stuck.message("of the trial"),
     )
 
 
-def _trial(plan: Plan, executor: Executor, work: Work, job: Job, seconds: float) -> _Cost:
+def _trial(plan: Plan, executor: Executor, work: Work, job: Job, seconds: float, stuck: Stuck) -> _Cost:
     """Run a block on each thread at once, from all over the job's cells."""
     runs, cells, began = work.runs[job], job.variant.cells, time.perf_counter()
     size = work.block_size(job, runs)
@@ -130,7 +139,7 @@ def _trial(plan: Plan, executor: Executor, work: Work, job: Job, seconds: float)
     rows = cells[np.arange(size) * cells.size // size] * len(plan.seeds) + np.arange(size) % len(plan.seeds)
     task, timed = Task(job, plan.layout.block(rows), size), 0.0
     for limit in (seconds / 10, seconds):  # the first lets calls to the engine grow to their length
-        futures = [executor.submit(task, limit, lambda used: None) for _ in range(busy)]
+        futures = [executor.submit(task, limit, lambda _: None) for _ in range(busy)]
         stretches = [outcome(plan, executor, task, future) for future in futures]
         timed += max(x.seconds for x in stretches)
     compiling = time.perf_counter() - began - timed
@@ -141,7 +150,40 @@ def _trial(plan: Plan, executor: Executor, work: Work, job: Job, seconds: float)
     rounds = math.ceil(runs / size / busy)
     block_seconds = np.mean([x.seconds for x in stretches]) / fraction
     steps = np.mean([x.block.variables["steps_run"] for x in stretches]) / fraction
+    stuck.hear(task.block, stretches[0].status)
+    if job.can_get_stuck and not stretches[0].block.finished:
+        ahead = _look_ahead(plan, executor, task._replace(block=stretches[0].block), min(0.5, seconds / 2), stuck)
+        block_seconds, steps = max(block_seconds, ahead[0]), max(steps, ahead[1])
     return _Cost(compiling, float(block_seconds * rounds / runs), float(steps))
+
+
+def _look_ahead(plan: Plan, executor: Executor, task: Task, seconds: float, stuck: Stuck) -> tuple[float, float]:
+    """The seconds of a block and the steps of a run, if runs that get stuck stay so. Zeros if none does.
+
+    Runs wait for each other at the ends of windows, so a trial sees only their first episodes. Without windows,
+    each soon comes to its end, or to where it gets stuck.
+    """
+    past_the_windows = np.full(len(task.block), plan.budget.ends.size)
+    block = replace(task.block, state=task.block.state | {"window": past_the_windows})
+    stretches: list[Stretch] = []
+    for _ in range(_LOOKS):
+        task = task._replace(block=block)
+        stretches.append(outcome(plan, executor, task, executor.submit(task, seconds, lambda _: None)))
+        block, _, status = stretches[-1]
+        if block.finished or (len(stretches) > 1 and not status.stuck_steps.any()):
+            break
+
+    before, after = stretches[len(stretches) // 2 - 1].status, stretches[-1].status
+    stuck.hear(block, after)
+    if not after.stuck_steps.any():
+        return 0, 0
+    taken = after.steps - before.steps
+    per_episode = np.minimum(
+        taken / np.maximum(after.used - before.used, 1), task.job.program.rules.max_episode_steps or 0
+    )
+    left = per_episode * (plan.budget.total - after.used)
+    seconds_left = sum(x.seconds for x in stretches[len(stretches) // 2 :]) * left.sum() / max(taken.sum(), 1)
+    return sum(x.seconds for x in stretches) + seconds_left, float(np.mean(after.steps + left))
 
 
 def _writing_time(out: Path, nbytes: int) -> float:

@@ -4,10 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from batchq.store.block import Block
 from batchq.sweeps.job import Job
+from batchq.sweeps.runner import Status
 from batchq.sweeps.station import Placement, Stretch
 
 
@@ -34,8 +33,8 @@ class Executor(ABC):
         """Choose an engine for some runs of a job."""
 
     @abstractmethod
-    def submit(self, task: Task, seconds: float, report: Callable[[np.ndarray], None]) -> Any:
-        """A future of at most `seconds` of work. `report` may be told how much of its budget each run has used."""
+    def submit(self, task: Task, seconds: float, report: Callable[[Status], None]) -> Any:
+        """A future of at most `seconds` of work. `report` may be told how far the block has come."""
 
     def result(self, future: Any) -> Stretch:
         stretch: Stretch = future.result()

@@ -17,6 +17,7 @@ from batchq.core.program import check_role
 from batchq.core.world import World
 from batchq.store.layout import Coordinates
 from batchq.sweeps.axes import Space, as_coordinate, by_position
+from batchq.sweeps.cells import words
 
 MAX_VARIANTS = 1000
 
@@ -95,7 +96,9 @@ class Grid:
     def label(self, cell: int) -> str:
         """A cell in words, as `alpha=0.1, epsilon=0.05`."""
         place = dict(zip(self.sizes, np.unravel_index(cell, tuple(self.sizes.values())), strict=True))
-        return ", ".join(f"{name}={values[place[dim]]}" for name, (dim, values, *_) in self.coordinates().items())
+        named = {name: c for name, c in self.coordinates().items() if len(c) == 2}  # not a bare position
+        values = {name: labels[place[dim]] for name, (dim, labels) in named.items()}
+        return words({name: value for name, value in values.items() if value == value})
 
     def variants(self) -> list[Variant]:
         offsets = itertools.accumulate(self._learner_cells, initial=0)

@@ -21,6 +21,7 @@ from batchq.sweeps.grid import Variant
 from batchq.sweeps.recording import Recording
 
 DEFAULT_STEP_LIMIT = 100_000  # under an episode budget, so that a policy that never ends cannot hang a sweep
+_LONG_LIMIT = 10_000  # steps: under a shorter limit, an episode that is cut off costs little
 
 
 class Job:
@@ -32,6 +33,7 @@ class Job:
         """What it takes to make this job again, in another process."""
         self.variant, self.budget, self.recording = variant, budget, recording
         limit = step_limit(variant.world, max_episode_steps)
+        self.has_default_limit = bool(budget.episodes and not limit)
         rules = Rules(
             dtype,
             max_episode_steps=limit or (budget.episodes and DEFAULT_STEP_LIMIT),
@@ -49,6 +51,12 @@ class Job:
         for name, snapshot in recording.snapshots.items():
             check_pure(f"The recorder {name!r}", snapshot.function, snapshot.function, table)
         self.readers = truth.readers(recording.exact, variant, table.shape, limit)
+
+    @property
+    def can_get_stuck(self) -> bool:
+        """Whether a policy that never ends its episodes would make a run take far longer than others."""
+        limit = self.program.rules.max_episode_steps or 0
+        return bool(self.budget.episodes) and self.program.can_terminate and limit >= _LONG_LIMIT
 
     @property
     def run_bytes(self) -> int:

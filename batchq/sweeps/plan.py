@@ -14,6 +14,7 @@ from batchq.store import describe
 from batchq.store.layout import Layout, widest
 from batchq.store.netcdf import FORMAT_VERSION
 from batchq.store.room import check_memory
+from batchq.store.typed import typed
 from batchq.sweeps.budget import Budget, seed_list
 from batchq.sweeps.grid import Grid
 from batchq.sweeps.job import Job
@@ -73,6 +74,7 @@ class Plan:
         return {
             "format_version": FORMAT_VERSION,
             "experiment": experiment,
+            "typed": typed(self.grid.world, self._learner, recording.recorders),
             "fingerprint": digest([[job.fingerprint for job in self.jobs], recording.keep_q, recording.names]),
             "versions": describe.versions(),
         }

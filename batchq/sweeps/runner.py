@@ -4,7 +4,7 @@ import functools
 import math
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,11 +19,23 @@ from batchq.core.step import Run
 from batchq.engines.base import Engine
 from batchq.store.block import Block
 from batchq.sweeps.curves import Curves
-from batchq.sweeps.job import Job
+from batchq.sweeps.job import DEFAULT_STEP_LIMIT, Job
 
 CALL_SECONDS = 0.2  # calls to the engine grow to about this long, so that progress and Ctrl-C are prompt
-Report = Callable[[np.ndarray], bool]
-"""Hears how much of its budget each run has used, and says whether to pause."""
+
+
+class Status(NamedTuple):
+    """How far each run of a block has come."""
+
+    used: np.ndarray
+    """Of its budget."""
+    steps: np.ndarray
+    stuck_steps: np.ndarray
+    """Those in episodes that seem never to end, where that makes a run take longer."""
+
+
+Report = Callable[[Status], bool]
+"""Hears how far a block has come, and says whether to pause."""
 
 
 class RunFailed(Exception):
@@ -102,11 +114,19 @@ class Runner:
             if due.size:
                 run = run._replace(sums=curves.close(due, seen, self._read(inputs, run, due, cells)))
             done = finished & ~waiting
-            if pause(used := budget.used(seen)) and not done.all():
+            used = budget.used(seen)
+            if pause(Status(used, seen.time, self._stuck_steps(seen))) and not done.all():
                 state = {f"run/{index}": np.asarray(leaf) for index, leaf in enumerate(jax.tree.leaves(run))}
                 state |= curves.state | {"next_plan": np.full(size, next_plan), "done": done, "used": used}
                 return Block(block.cells, block.seeds, curves.arrays | {"steps_run": seen.time}, state)
         return Block(block.cells, block.seeds, curves.arrays | self._totals(inputs, run, seen))
+
+    def _stuck_steps(self, seen: Run) -> np.ndarray:
+        """In episodes that met a long step limit, and in one that has gone on for as long as the default limit."""
+        if seen.episodes is None or not self.job.can_get_stuck:
+            return np.zeros_like(seen.time)
+        length, limit = np.asarray(seen.episodes.length), self.program.rules.max_episode_steps or 0
+        return np.asarray(seen.episodes.truncated) * limit + np.where(length >= DEFAULT_STEP_LIMIT, length, 0)
 
     def _restored(self, block: Block) -> Run:
         shapes, structure = jax.tree.flatten(self.program.shapes)

@@ -11,7 +11,7 @@ import psutil
 from batchq.engines.choose import choose
 from batchq.store.block import Block
 from batchq.sweeps.job import Job
-from batchq.sweeps.runner import Report, Runner
+from batchq.sweeps.runner import Report, Runner, Status
 
 
 class Placement(NamedTuple):
@@ -29,6 +29,7 @@ class Stretch(NamedTuple):
 
     block: Block
     seconds: float
+    status: Status
 
 
 class Station:
@@ -56,12 +57,15 @@ class Station:
     def run(self, block: Block, size: int, device: Any, seconds: float, report: Report) -> Stretch:
         """Work on a block until it is finished, or `seconds` have passed, or `report` says to pause."""
         runner, began = self.runner(block, size, device), time.perf_counter()
+        latest: list[Status] = []
 
-        def pause(used: np.ndarray) -> bool:
-            return report(used[: len(block)]) or time.perf_counter() - began >= seconds
+        def pause(status: Status) -> bool:
+            latest[:] = [Status(*(part[: len(block)] for part in status))]
+            return report(latest[0]) or time.perf_counter() - began >= seconds
 
         with jax.enable_x64(True):  # the setting belongs to the thread
-            return Stretch(runner.run(_padded(block, size), pause)[: len(block)], time.perf_counter() - began)
+            after = runner.run(_padded(block, size), pause)[: len(block)]
+        return Stretch(after, time.perf_counter() - began, latest[0])
 
 
 def _padded(block: Block, size: int) -> Block:

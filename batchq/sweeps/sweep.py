@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from batchq.core.errors import BatchqError, unknown
+from batchq.core.errors import BatchqError, RunWarning, unknown
 from batchq.core.learner import Learner
 from batchq.core.world import World
 from batchq.engines import devices
@@ -29,6 +29,7 @@ from batchq.sweeps.executor import Executor
 from batchq.sweeps.plan import Plan
 from batchq.sweeps.signals import stoppable
 from batchq.sweeps.threads import Threads
+from batchq.sweeps.troubles import warnings_about
 from batchq.sweeps.work import Work, check_room
 
 if TYPE_CHECKING:
@@ -94,10 +95,14 @@ def sweep(
             result = _in_memory(plan, workers, progress)
         else:
             result = _on_disk(plan, workers, progress, Destination(out, overwrite=True).path, overwrite)
-    if diverged := int(result.diverged.sum()):
-        message = f"{diverged:,} of {plan.runs:,} runs diverged: see result.diverged"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    _warn(plan, result)
     return result
+
+
+def _warn(plan: Plan, result: "xr.Dataset") -> None:
+    can_terminate = any(job.program.can_terminate for job in plan.jobs)
+    for message in warnings_about(result, can_terminate, any(job.has_default_limit for job in plan.jobs)):
+        warnings.warn(message, RunWarning, stacklevel=3)
 
 
 def executor_for(options: dict[str, Any]) -> Executor:

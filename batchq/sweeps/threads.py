@@ -6,10 +6,9 @@ from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
-
 from batchq.sweeps.executor import Executor, Task
 from batchq.sweeps.job import Job
+from batchq.sweeps.runner import Status
 from batchq.sweeps.station import Placement, Station, Stretch
 
 
@@ -30,13 +29,13 @@ class Threads(Executor):
         self._stations[job] = Station(job, self._engine, self._devices[0], math.ceil(runs / self.slots), self.slots)
         return self._stations[job].placement
 
-    def submit(self, task: Task, seconds: float, report: Callable[[np.ndarray], None]) -> Future:
+    def submit(self, task: Task, seconds: float, report: Callable[[Status], None]) -> Future:
         station = self._stations[task.job]
         for device in set(self._devices):  # compile here, while the threads are busy with the job before
             station.runner(task.block, task.size, device)
 
-        def pause(used: np.ndarray) -> bool:
-            report(used)
+        def pause(status: Status) -> bool:
+            report(status)
             return self._stop.is_set()
 
         return self._pool.submit(lambda: station.run(task.block, task.size, self._mine.device, seconds, pause))

@@ -43,6 +43,10 @@ class Layout(NamedTuple):
     shape: tuple[int, ...]
     cells: list[Cell]
     """The kinds of cell on the map."""
+    characters: list[str]
+    """How each kind is drawn."""
+    kinds: np.ndarray
+    """Of each state."""
     starts: np.ndarray
     moves: np.ndarray
     """(state, action): the next state times the number of kinds, plus the kind of cell that was entered."""
@@ -81,6 +85,13 @@ class GridWorld(World):
     def action_labels(self) -> Sequence[str]:
         return ["up", "right", "down", "left"]
 
+    @property
+    def roles(self) -> list[str]:
+        """What each state is in a picture: "start", "goal", "hazard", "wall" or "floor"."""
+        layout = self.layout
+        roles = [_role(x, cell, self.step_reward) for x, cell in zip(layout.characters, layout.cells, strict=True)]
+        return [roles[kind] for kind in layout.kinds]
+
     def start(self, chance: Chance) -> Array:
         starts = jnp.asarray(self.layout.starts)
         return starts[chance.integer(starts.size) if starts.size > 1 else 0]
@@ -94,6 +105,15 @@ class GridWorld(World):
         rewards = jnp.array([self.step_reward if cell.reward is None else cell.reward for cell in cells], float)
         ends = [cell.terminal for cell in cells]
         return Step(state, rewards[kind], terminated=any(ends) and jnp.array(ends)[kind])
+
+
+def _role(character: str, cell: Cell, step_reward: float) -> str:
+    if cell.wall or cell.start:
+        return "wall" if cell.wall else "start"
+    gain = 0 if cell.reward is None else cell.reward - step_reward
+    if cell.back_to_start or gain < 0 or (character.upper() == "H" and cell.terminal and (cell.reward or 0) <= 0):
+        return "hazard"
+    return "goal" if cell.terminal or (gain > 0 and (cell.reward or 0) > 0) else "floor"
 
 
 @functools.lru_cache(maxsize=16)
@@ -123,7 +143,7 @@ def _layout(drawing: str, own: tuple, wind: tuple) -> Layout:
     there = row * width + np.clip(here % width + [0, 1, 0, -1], 0, width - 1)
     there = np.where(is_wall[there], here, there)
     moves = np.where(is_fall[there], starts[0], there) * len(cells) + kinds[there]
-    return Layout((height, width), cells, starts.astype(np.int32), moves.astype(np.uint32))
+    return Layout((height, width), cells, characters.tolist(), kinds, starts.astype(np.int32), moves.astype(np.uint32))
 
 
 class Map(GridWorld):

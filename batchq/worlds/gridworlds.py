@@ -86,6 +86,10 @@ class HasseltGrid(GridWorld):
 
     drawing = "...\n...\nS.."
 
+    @property
+    def roles(self) -> list[str]:
+        return ["goal" if state == 2 else role for state, role in enumerate(super().roles)]
+
     def step(self, state: Array, action: Array, chance: Chance) -> Step:
         home, reward = state == 2, jnp.where(chance.bernoulli(0.5), 10.0, -12.0)
         moved = super().step(state, action, chance).state

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from batchq.core.calls import Call
 from batchq.core.errors import BatchqError
 from batchq.worlds.tabular import Entries, Tabular, tabulate
 
@@ -45,7 +46,7 @@ def from_gymnasium(id: Any, **kwargs: Any) -> Tabular:
     )
     world = tabulate(entries, n_states, n_actions, start, max_episode_steps=limit, origin=origin)
     _check_behaviour(env, name, {entry[:3] + entry[4:] for entry in listed if entry[3] > 0}, limit, n_actions)
-    return world
+    return world.remembering(Call("worlds.from_gymnasium", (id,), kwargs)) if isinstance(id, str) else world
 
 
 def _check_behaviour(env: Any, name: str, possible: set[tuple], limit: int | None, n_actions: int) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from batchq.core.calls import Call
 from batchq.core.errors import BatchqError, unknown
 from batchq.core.files import read_text
 from batchq.worlds.tabular import Entries, Tabular, tabulate
@@ -63,7 +64,13 @@ def from_csv(path: str | os.PathLike, *, start: Any = None, max_episode_steps: i
         "origin": os.fspath(path),
         "max_episode_steps": max_episode_steps,
     }
-    return tabulate(entries, len(states.labels), len(actions.labels), weights, name, **fields)
+    world = tabulate(entries, len(states.labels), len(actions.labels), weights, name, **fields)
+    if Path(path).is_absolute():  # a recipe must not show the user's folders, so it will spell the table out
+        return world
+    weighted = {str(state): float(weight) for state, weight in start.items()} if isinstance(start, dict) else start
+    given = {"start": weighted, "max_episode_steps": max_episode_steps}
+    keywords = {key: value for key, value in given.items() if value is not None}
+    return world.remembering(Call("worlds.from_csv", (os.fspath(path),), keywords))
 
 
 def _heading(text: str) -> str:

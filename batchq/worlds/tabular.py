@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from batchq.core.calls import Call
 from batchq.core.chance import Chance
 from batchq.core.errors import BatchqError
 from batchq.core.fields import Range
@@ -47,6 +48,17 @@ class Tabular(World):
     max_episode_steps: int | None = None  # type: ignore[misc]
     labels: tuple | None = None
     origin: str = "arrays"
+
+    made_by: ClassVar[Call | None] = None
+    """The importer's call, if repeating it gives this world. It is no field, and no part of the world's identity."""
+
+    def remembering(self, call: Call) -> Self:
+        vars(self)["made_by"] = call
+        return self
+
+    def replace(self, **changes: Any) -> Self:
+        changed = super().replace(**changes)
+        return changed.remembering(Call("replace", (self,), changes)) if self.made_by else changed
 
     def __repr__(self) -> str:
         return f"Tabular({self.origin}: {self.n_states:,} states, {self.n_actions:,} actions)"

@@ -1,0 +1,48 @@
+"""What a reader of a statistic must know about the runs behind it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import xarray as xr
+
+from batchq.core.scoring import STANDARD
+from batchq.stats.scores import Metric, Score, score_of, scoring_of
+from batchq.store.layout import seed_parts
+from batchq.sweeps import troubles as of_runs
+
+
+def troubles(result: xr.Dataset, metric: Metric = None, *, maximize: bool | None = None) -> list[str]:
+    """What went wrong, in sentences that name the cells."""
+    score = score_of(result, metric, maximize)
+    found = [
+        of_runs.diverged(score.result),
+        of_runs.capped(score.result),
+        of_runs.counted(~np.isfinite(score.values), f"have no finite {score.caption}"),  # type: ignore[arg-type]
+        of_runs.cut_off(score.result),
+        of_runs.never_ended(score.result),
+        *_infinite_curves(score.result),
+    ]
+    return list(filter(None, found))
+
+
+def failures(score: Score) -> dict[str, xr.DataArray]:
+    """Which runs diverged, which met their cap on steps before their last episode, and which have no finite score."""
+    capped = of_runs.capped_runs(score.result)
+    return {
+        "diverged": score.for_each_run(score.result.get("diverged")),
+        "unfinished": score.for_each_run(capped),
+        "missing": score.for_each_run(~np.isfinite(score.values)),  # type: ignore[arg-type]
+    }
+
+
+def _infinite_curves(result: xr.Dataset) -> Iterator[str]:
+    """Of the exact curves that value a policy."""
+    kinds = tuple(str(STANDARD[kind].long_name) for kind in ("policy_value", "regret"))
+    for name, curve in result.data_vars.items():
+        if str(scoring_of(curve).long_name).startswith(kinds):
+            infinite = sum(int(np.isinf(curve.isel(part).values).sum()) for part in seed_parts(curve))
+            if share := infinite / curve.size:
+                yield (
+                    f"{name} is infinite in {100 * share:.3g}% of its readings: at gamma 1, a greedy policy that never "
+                    "ends has no finite value. Give a horizon, as in --horizon 100 or bq.Regret(horizon=100)."
+                )

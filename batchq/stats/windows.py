@@ -1,0 +1,59 @@
+"""The windows of a result, or those that are selected: their widths, and the steps and episodes in each."""
+
+import numpy as np
+import xarray as xr
+
+from batchq.analysis import stored
+from batchq.core.errors import BatchqError
+from batchq.stats import counts
+
+UNITS = ("step", "episode")
+
+
+def unit_of(data: xr.Dataset | xr.DataArray) -> str | None:
+    """The name of the windows' coordinate, if there is one."""
+    return next((unit for unit in UNITS if unit in data.coords), None)
+
+
+class Windows:
+    """Arrays are (run, window), with the runs in the order of `result.mean_reward`."""
+
+    def __init__(self, result: xr.Dataset) -> None:
+        self.result, self.unit = result, unit_of(result)
+        if self.unit is None:
+            raise BatchqError("the result has lost its windows: select them without drop=True")
+        asked = stored.experiment(result)
+        self.ends = np.atleast_1d(result[self.unit].values)
+        all_ends = np.union1d(asked.get("windows", self.ends), self.ends)
+        self.starts = np.append(0, all_ends)[np.searchsorted(all_ends, self.ends)]
+        self.widths = self.ends - self.starts
+        self.all_selected = self.ends.size == all_ends.size
+        self.budget_of_episodes = asked.get("episodes")
+        self.reach_the_end = self.ends[-1] == (self.budget_of_episodes or asked.get("steps") or all_ends[-1])
+        """Whether the last of them ends where the budget does."""
+
+    def rows(self, variable: str | xr.DataArray) -> np.ndarray:
+        """A variable, or an array made from one, with a row for each run."""
+        values = self.result[variable] if isinstance(variable, str) else variable
+        runs = self.result["mean_reward"]
+        return values.transpose(*runs.dims, ...).values.reshape(runs.size, -1)
+
+    def episodes(self) -> np.ndarray:
+        """How many ended in each window."""
+        episodes_run = self.rows("episodes_run")[:, 0]
+        if self.unit == "episode":
+            return counts.under_an_episode_budget(self.starts, self.ends, episodes_run)
+        total = episodes_run if self.all_selected and self.reach_the_end else None
+        return counts.under_a_step_budget(self.widths, self.rows("episode_length"), self.starts[0] == 0, total)
+
+    def steps(self) -> np.ndarray:
+        """How many each window took."""
+        if self.unit == "step":
+            return np.broadcast_to(self.widths, (self.result["mean_reward"].size, self.widths.size))
+        return self.episodes() * np.nan_to_num(self.rows("episode_length"))
+
+    def reached(self) -> np.ndarray:
+        """For each run: whether it got to the end of the last window before its cap on steps."""
+        if self.unit == "step":
+            return np.ones(self.result["mean_reward"].size, bool)
+        return np.asarray(self.rows("episodes_run")[:, 0] >= self.ends.max())
