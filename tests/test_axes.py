@@ -105,8 +105,8 @@ def test_a_grid_is_traced_and_compiled_as_often_as_one_run(caplog):
 
     draws = bq.Axis("config", np.linspace(0, 1, 500))
     grid = Counted(slip=[0, 0.1]), ExpectedSarsa(alpha=draws, epsilon=draws, gamma=[0.5, 1])
-    # One trace to survey the step, and one to compile it.
-    assert cost(Counted(), ExpectedSarsa(), seeds=1) == cost(*grid, seeds=3, steps=50, windows=7) == (3, 1)
+    # One trace to survey the step, two to see that it is pure, one for its fingerprint, and one to compile it.
+    assert cost(Counted(), ExpectedSarsa(), seeds=1) == cost(*grid, seeds=3, steps=50, windows=7) == (5, 1)
 
 
 def test_post_init_sees_every_cell():

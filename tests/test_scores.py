@@ -92,7 +92,9 @@ def test_the_metric_and_its_direction_can_be_overridden():
 
 def test_a_learner_that_is_stuck_loses():
     learners = [rule(alpha=0.5, epsilon=0.01) for rule in (QLearning, bq.learners.DoubleQ)]
-    assert stats.best(bq.sweep(Cliff(), learners, seeds=30, steps=30_000)).params == {"learner": "QLearning"}
+    best = stats.best(bq.sweep(Cliff(), learners, seeds=30, steps=30_000))
+    assert best.params == {"learner": "QLearning"}
+    assert best.notes[0].endswith("runs got stuck in an episode far longer than their others, with DoubleQ.")
 
 
 def with_a_table(spec):
@@ -187,7 +189,8 @@ def test_a_return_curve_has_every_run_in_every_window():
         return bq.plot.curves(played(*script, windows=5), "episode_return", ax=axes()).lines[0].get_ydata().tolist()
 
     assert curve([[-1] * 6, [-1] * 3], [-1]) == [-6, -6, -6, -6, -3]
-    assert curve([[-1] * 2], [-1] * 8) == [-2, -8, -8, -8, -8]
+    assert curve([[-1] * 2], [-1] * 8) == [-2, -2, -4, -6, -8]
+    assert curve([], [-1] * 10) == [-10] * 5
     windy = bq.sweep(bq.worlds.Windy(), Sarsa(alpha=0.5, gamma=1), steps=8000, windows=40)
     means = bq.plot.curves(windy, ax=axes()).lines[0].get_ydata()
     firsts = windy.episode_return.to_pandas().bfill(axis=1).iloc[:, 0]
@@ -215,6 +218,32 @@ def test_a_recorder_knows_how_it_is_scored_under_any_name(metric, tmp_path):
         assert stats.best(result, metric).params == {"alpha": 0.2}
         assert_allclose(stats.scores(result, metric), result[metric].isel(step=-1))
     assert stats.best(recorded().rename({metric: "other"}), "other").params == {"alpha": 0.2}
+
+
+def test_an_array_made_from_several_variables_asks_unless_it_is_clear():
+    r = recorded()
+    with pytest.raises(bq.BatchqError, match="no telling"):
+        stats.best(r, r.idling.sum("step") / r.mean_reward)
+    for clear in (r.mean_reward * r.steps_run, r.mean_reward - r.from_best.isel(step=-1)):
+        assert stats.best(r, clear).params == {"alpha": 0.2}
+
+
+def test_selected_windows_count_in_a_world_with_no_episodes():
+    late = recorded().sel(step=slice(10_001, None))
+    assert_allclose(stats.scores(late), late.reward.mean("step"))
+    assert stats.scores(late, "mean_reward").long_name == "reward per step of the whole run"
+
+
+def test_other_selections_work_or_say_why_not():
+    r = cliff(steps=30_000)
+    assert stats.best(r.where(r.alpha < 0.2, drop=True)).params == {"alpha": 0.1}
+    assert stats.scores(r.sel(alpha=0.5, seed=3, step=30_000)).item() == pytest.approx(
+        r.episode_return.sel(alpha=0.5, seed=3, step=30_000), rel=0.5
+    )
+    refused = {"with .sel": r.where(r.step > 500, drop=True), "no window": r.sel(step=slice(10**6, None))}
+    for reason, part in (refused | {"whole result": r[["episode_return"]]}).items():
+        with pytest.raises(bq.BatchqError, match=reason):
+            stats.best(part)
 
 
 def test_a_sum_is_added_up():
@@ -269,7 +298,7 @@ def as_in_0_2_0(result, path):
 def test_an_older_file_is_scored_rightly_or_asks(tmp_path):
     old = as_in_0_2_0(recorded(), tmp_path / "a.nc")
     assert stats.best(old, "regret").params == stats.best(old, "from_best", maximize=False).params == {"alpha": 0.2}
-    for metric in ("from_best", old.from_best.isel(step=-1)):
+    for metric in ("from_best", old.from_best.isel(step=-1), "idling"):
         with pytest.raises(bq.BatchqError, match="maximize=False"):
             stats.best(old, metric)
 

@@ -7,6 +7,7 @@ import numpy as np
 from batchq import stats
 from batchq.analysis import stored
 from batchq.core.errors import BatchqError
+from batchq.stats.default import the_one_return
 from batchq.stats.scores import Score
 from batchq.sweeps.cells import flat, place, select, settings, text, words
 
@@ -15,7 +16,7 @@ _WORLDS_NAMED = 6
 
 def conclusion(score: Score) -> list[str]:
     """A few sentences: which setting is best, by what, how sure that is, and what went wrong."""
-    troubles, worlds = stats.troubles(score.result, score), stored.world_cells(score.result)
+    troubles, worlds = _why(score) + stats.troubles(score.result, score), stored.world_cells(score.result)
     if not worlds.dims or worlds.size > _WORLDS_NAMED or set(worlds.dims) == set(score.values.dims[:-1]):
         return list(dict.fromkeys(_judged(score) + troubles))
     # An easier world is no better a setting, so each world gets a verdict of its own.
@@ -25,6 +26,13 @@ def conclusion(score: Score) -> list[str]:
         repeated = stats.troubles(part.result, part)
         verdicts.append(f"With {words(where)}: " + " ".join(x for x in _judged(part) if x not in repeated))
     return verdicts + troubles
+
+
+def _why(score: Score) -> list[str]:
+    """The reason for a score that is not the usual one."""
+    if score.name == "episode_length" and (prize := the_one_return(score.result)):
+        return [f"Every episode that ended by itself returned {text(prize)}, so runs differ only in when that came."]
+    return []
 
 
 def _judged(score: Score) -> list[str]:

@@ -17,6 +17,10 @@ import numpy as np
 from batchq.core.errors import BatchqError
 
 _TRACED = "a state, an action or a float field"
+_DRAWS = (
+    "chance has bernoulli(p), integer(n), categorical(probs), uniform(), normal() and loop(n, body, carry). "
+    "To choose an item, write jnp.array(items)[chance.integer(len(items))]"
+)
 _REMEDIES: list[tuple[type[Exception], str, str]] = [
     (
         jax.errors.TracerBoolConversionError,
@@ -75,6 +79,7 @@ _REMEDIES: list[tuple[type[Exception], str, str]] = [
         "",
         "A world or learner cannot store anything on self. Keep it in the state or the memory, and return that",
     ),
+    *((AttributeError, f"'{name}' object has no attribute", _DRAWS) for name in ("Sampler", "Enumerator")),
     (AttributeError, "can't set attribute", "A named tuple cannot be changed. Write memory = memory._replace(q=q)"),
 ]
 """The type of an error, some words of its message, and what the user is told."""

@@ -21,7 +21,9 @@ class Scoring(NamedTuple):
 
     @property
     def attributes(self) -> dict[str, str]:
-        return {name: value for name, value in self._asdict().items() if value is not None}
+        known = {name: value for name, value in self._asdict().items() if value is not None}
+        # Arithmetic on two variables drops the attributes in which they differ. This one then still shows.
+        return known | {"minimized": self.long_name} if self.better == "lower" and self.long_name else known
 
 
 STANDARD = {

@@ -3,6 +3,8 @@
 import numpy as np
 import xarray as xr
 
+from batchq.core.errors import BatchqError
+from batchq.stats.windows import some_windows
 from batchq.store.layout import seed_parts
 from batchq.store.loading import unfinished
 
@@ -13,17 +15,20 @@ def default_metric(result: xr.Dataset) -> tuple[str, bool]:
     That is reward per step where there are no episodes, and otherwise return per episode. Where all episodes that
     end return the same, a learner can only change when that comes: a prize sooner, or a penalty later.
     """
-    if not {"episode_return", "episode_length", "episodes_run"} <= result.keys():
-        return "mean_reward", True
-    if not result["episodes_run"].any() and not unfinished(result):
-        return "mean_reward", True
-    prize = _the_one_return(result)
+    if "mean_reward" not in result:
+        raise BatchqError(
+            "the default score needs all of a result's variables: pass the whole result, or name a metric"
+        )
+    has_episodes = {"episode_return", "episode_length", "episodes_run"} <= result.keys()
+    if not has_episodes or not (result["episodes_run"].any() or unfinished(result)):
+        return "reward" if "reward" in result and some_windows(result) else "mean_reward", True
+    prize = the_one_return(result)
     if prize and not _same(*_extremes(result["episode_length"])):
         return "episode_length", prize < 0
     return "episode_return", True
 
 
-def _the_one_return(result: xr.Dataset) -> float | None:
+def the_one_return(result: xr.Dataset) -> float | None:
     """What every episode returns, if they are all alike but for those that were cut off with nothing."""
     low, high = _extremes(result["episode_return"])
     if _same(low, high):

@@ -1,5 +1,7 @@
 """A metric that the user computed from a variable. xarray keeps the name and attributes even of `-result.regret`."""
 
+from typing import Literal
+
 import numpy as np
 import xarray as xr
 
@@ -16,7 +18,20 @@ def source_of(result: xr.Dataset, metric: xr.DataArray) -> xr.DataArray | None:
     if named and metric.name in STANDARD and named[0].attrs.get("long_name") == long_name:
         return named[0]
     # What a user has added to a result comes after what it was made from.
-    return next((x for x in result.data_vars.values() if x.attrs.get("long_name") == long_name), None)
+    return next(
+        (x for x in result.data_vars.values() if x.attrs.get("long_name") == long_name), next(iter(named), None)
+    )
+
+
+def direction(result: xr.Dataset, metric: xr.DataArray) -> Literal["higher", "lower"] | None:
+    """Of an array that has no one source. None if a variable of which less is better may be driving it."""
+    if metric.attrs.get("better") == "lower":
+        return None if (metric < 0).any() else "lower"
+    for variable in result.data_vars.values():
+        if "minimized" in variable.attrs and variable.attrs["minimized"] == metric.attrs.get("minimized"):
+            is_constant = variable.min() == variable.max()
+            return "higher" if is_constant or agreement(metric, variable, None) < 0 else None
+    return "higher"
 
 
 def matching(result: xr.Dataset, metric: xr.DataArray) -> xr.Dataset:

@@ -73,7 +73,7 @@ def filled(windows: Windows, name: str) -> np.ndarray:
     """The curve `episode_return` or `episode_length`, with a value in the windows in which no episode ended.
 
     Such a window repeats the latest value, and those before the first ending show the first. A last episode that is
-    unfinished, and has outlasted the latest, shows what it has come to.
+    unfinished, and has outlasted the latest, shows what it has come to by then.
     """
     values, lengths = windows.rows(name), windows.rows("episode_length")
     if windows.unit == "episode":
@@ -84,8 +84,8 @@ def filled(windows: Windows, name: str) -> np.ndarray:
 
     reward = windows.rows("reward")
     trailing = ((index > last) | ~ended.any(axis=1, keepdims=True)) & ~np.isnan(reward)
-    steps = (trailing * windows.widths).sum(axis=1, keepdims=True)
-    earned = np.where(trailing, windows.widths * reward, 0).sum(axis=1, keepdims=True)
-    overdue = trailing & ~(steps <= lengths[run, last])
-    curves = np.where(overdue, steps if name == "episode_length" else earned, values[run, latest])
+    steps = (trailing * windows.widths).cumsum(axis=1)
+    so_far = steps if name == "episode_length" else np.where(trailing, windows.widths * reward, 0).cumsum(axis=1)
+    curves = np.where(trailing & (steps > lengths[run, last]), so_far, values[run, latest])
+    curves = np.where(ended.any(axis=1, keepdims=True), curves, so_far[:, -1:])
     return np.where(np.isnan(reward), np.nan, curves)

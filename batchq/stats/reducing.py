@@ -8,7 +8,7 @@ import xarray as xr
 from batchq.core.errors import BatchqError
 from batchq.core.scoring import Reduction
 from batchq.stats.episodes import Episodes
-from batchq.stats.windows import Windows, unit_of
+from batchq.stats.windows import Windows, some_windows, unit_of
 from batchq.store.layout import seed_parts
 
 
@@ -17,7 +17,7 @@ def reduced(result: xr.Dataset, curve: xr.DataArray, how: Reduction, own: bool) 
     unit = unit_of(curve)
     if how == "last":
         return curve.isel({unit: curve[unit].values.argmax()}, drop=True) if unit in curve.dims else curve
-    if own and curve.name == "reward" and Windows(result).all_selected:
+    if own and curve.name == "reward" and not some_windows(result):
         return result["mean_reward"]
     if own and curve.name in ("episode_return", "episode_length"):
         mean = Episodes.mean_return if curve.name == "episode_return" else Episodes.mean_length

@@ -13,7 +13,7 @@ from batchq.core.scoring import STANDARD, Scoring
 from batchq.stats import derived
 from batchq.stats.default import default_metric
 from batchq.stats.reducing import reduced
-from batchq.stats.windows import UNITS, Windows, unit_of
+from batchq.stats.windows import UNITS, Windows, some_windows, unit_of
 from batchq.store.loading import check_finished
 from batchq.sweeps.cells import flat, select, text
 
@@ -69,7 +69,7 @@ class Score:
         """Some flags of the result's runs, laid out as the scores are. Without any, they are all false."""
         if flags is None or not set(flags.dims) <= set(self.values.dims):
             return xr.zeros_like(self.values, bool)
-        return self.values.copy(data=flat(flags, self.values).reshape(self.values.shape))
+        return self.values.copy(data=flat(flags, self.values).reshape(self.values.shape) == 1)
 
     def with_worst(self) -> xr.DataArray:
         """The scores, in which a failed run has the worst that any run got, so that failing never pays."""
@@ -177,8 +177,10 @@ def _of_a_variable(result: xr.Dataset, name: str, maximize: bool | None) -> Scor
         scoring = scoring._replace(better="higher")
 
     if scoring.over_windows and unit_of(values):
-        values = reduced(result, values, scoring.over_windows, own=True)
         scoring = scoring._replace(long_name=_with_windows(scoring, name, result))
+        values = reduced(result, values, scoring.over_windows or "last", own=True)
+    elif name in STANDARD and some_windows(result) and not scoring.over_windows:
+        scoring = scoring._replace(long_name=f"{scoring.long_name} of the whole run")
     return Score(_per_run(values.rename(name)), scoring, result)
 
 
@@ -209,9 +211,8 @@ def _of_an_array(result: xr.Dataset, metric: xr.DataArray, maximize: bool | None
         metric = reduced(result, metric, scoring.over_windows, own=False).rename(metric.name)
 
     caption = "given score" if metric.name is None else str(metric.name)
-    better = metric.attrs.get("better", scoring.better)
     if source is None:
-        return Score(_per_run(metric.rename(caption)), Scoring(caption, better or "higher"), result)
+        return Score(_per_run(metric.rename(caption)), Scoring(caption, derived.direction(result, metric)), result)
 
     own = None
     if scoring.over_windows and unit_of(source) and not _extra_dimensions(source, result):
@@ -220,6 +221,7 @@ def _of_an_array(result: xr.Dataset, metric: xr.DataArray, maximize: bool | None
         caption = _with_windows(scoring, caption, result)
     else:
         caption = f"score computed from {source.name}" if metric.name in (None, source.name) else caption
+    better = metric.attrs.get("better", scoring.better)
     if better == "lower" and maximize is None:
         better = {1: "lower", -1: "higher", 0: None}[derived.agreement(metric, source, own)]
     scale = scoring.scale if metric.name == source.name else None  # one that other arrays went into has no name

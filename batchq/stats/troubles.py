@@ -20,6 +20,7 @@ def troubles(result: xr.Dataset, metric: Metric = None, *, maximize: bool | None
         of_runs.counted(~np.isfinite(score.values), f"have no finite {score.caption}"),  # type: ignore[arg-type]
         of_runs.cut_off(score.result),
         of_runs.never_ended(score.result),
+        _stuck(score.result),
         *_infinite_curves(score.result),
     ]
     return list(filter(None, found))
@@ -33,6 +34,25 @@ def failures(score: Score) -> dict[str, xr.DataArray]:
         "unfinished": score.for_each_run(capped),
         "missing": score.for_each_run(~np.isfinite(score.values)),  # type: ignore[arg-type]
     }
+
+
+def _stuck(result: xr.Dataset) -> str | None:
+    """Under a budget of steps: runs whose last episode took a tenth of the run, and ten times their mean before."""
+    if (
+        not {"episode_length", "episodes_run", "steps_run"} <= result.keys()
+        or "step" not in result["episode_length"].dims
+    ):
+        return None
+    lengths = result["episode_length"]
+    if lengths.isel(step=-1).notnull().all():
+        return None
+    last_ending = xr.zeros_like(result["steps_run"], float)
+    for part in seed_parts(lengths):
+        last_ending[part] = (lengths.isel(part).notnull() * lengths["step"]).max("step")
+    waiting = lengths["step"].max() - last_ending
+    stuck = (last_ending > 0) & (10 * waiting >= result["steps_run"])
+    stuck &= waiting * result["episodes_run"] >= 10 * last_ending
+    return of_runs.counted(stuck, "got stuck in an episode far longer than their others")
 
 
 def _infinite_curves(result: xr.Dataset) -> Iterator[str]:

@@ -15,6 +15,11 @@ def unit_of(data: xr.Dataset | xr.DataArray) -> str | None:
     return next((unit for unit in UNITS if unit in data.coords), None)
 
 
+def some_windows(result: xr.Dataset) -> bool:
+    """Whether a result has been narrowed to a part of its windows."""
+    return unit_of(result) is not None and not Windows(result).all_selected
+
+
 class Windows:
     """Arrays are (run, window), with the runs in the order of `result.mean_reward`."""
 
@@ -24,6 +29,14 @@ class Windows:
             raise BatchqError("the result has lost its windows: select them without drop=True")
         asked = stored.experiment(result)
         self.ends = np.atleast_1d(result[self.unit].values)
+        if not self.ends.size:
+            raise BatchqError(
+                f"no window is selected. The last one ends at {self.unit} {asked.get('windows', [0])[-1]:,}"
+            )
+        if self.unit in result.get("mean_reward", xr.DataArray()).dims:
+            raise BatchqError(
+                f"`where` has repeated the totals for each window: select windows with .sel({self.unit}=...)"
+            )
         all_ends = np.union1d(asked.get("windows", self.ends), self.ends)
         self.starts = np.append(0, all_ends)[np.searchsorted(all_ends, self.ends)]
         self.widths = self.ends - self.starts

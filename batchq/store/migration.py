@@ -30,7 +30,7 @@ def _scoring(name: str, variable: "xr.DataArray") -> Scoring:
     if name in STANDARD:
         return STANDARD[name]
     if variable.dtype.kind == "i" and {"step", "episode"} & set(variable.dims):
-        return Scoring(name, "higher", "sum")
+        return Scoring(name, None, "sum")
     return Scoring()
 
 
