@@ -10,13 +10,13 @@ from batchq.core.errors import BatchqError, Fault, RunWarning
 from batchq.core.fields import Axis, Probability, Range
 from batchq.core.learner import FixedPoint, Learner, Observation, Transition
 from batchq.core.recorders import Snapshot, Sum
-from batchq.core.rollout import rollout
 from batchq.core.world import Step, World
 from batchq.learners import UCB, Boltzmann, FixedPolicy
 from batchq.store.loading import load
 from batchq.store.merge import merge
 from batchq.sweeps.check import check
 from batchq.sweeps.estimate import estimate
+from batchq.sweeps.rollout import rollout
 from batchq.sweeps.sweep import sweep
 from batchq.sweeps.truth import PolicyValue, QError, Regret
 from batchq.worlds import WithMemory

@@ -73,6 +73,12 @@ def test_a_file_as_people_type_it_reads_like_a_clean_one(tmp_path):
         ("track --gamma ,", "", "gamma is an empty list"),
         ("track --alpha 0,05", "", "a comma separates values"),
         ("track --seeds 1,000", "", "a comma separates values"),
+        ("track --steps 500.000", "", "For thousands, write 500000"),
+        ("track --world size=2.000", "", "For thousands, write 2000"),
+        ("track --world size=2,500", "", "Write 2500 for one number, or [2,500] for two"),
+        ("track --gamma 0:1", "", "List the numbers"),
+        ("track --alpha 0.1:0.5:0.1", "", "List the numbers"),
+        ("track --alpha 0.1x", "", "'0.1x' is not a number"),
         ("track --episodes 5", "", "neither an ending nor a step limit"),
         ("track --steps 5 --out no/such.nc", "", "out: cannot write"),
         ("none.py:World", "", "there is no file none.py"),
@@ -90,6 +96,15 @@ def test_a_mistake_gets_one_line(batchq, line, file, message):
     code, printed = batchq(f"sweep {line}")
     assert code == 2 and printed.startswith("error: ") and printed.count("\n") == 1
     assert message in printed
+
+
+def test_values_as_people_type_them(batchq):
+    typed = "--alpha 10%,1/4 --seeds [42] --steps 1k --world slip=0 --world Slip=0.1 --world size=[2,500]"
+    assert batchq(f"sweep track {typed} --record q-error --windows 1 --out a.nc")[0] == 0
+    result = bq.load("a.nc")
+    found = {name: result[name].values.tolist() for name in ("alpha", "seed", "step", "slip", "size")}
+    assert found == {"alpha": [0.1, 0.25], "seed": [42], "step": [1000], "slip": [0, 0.1], "size": [2, 500]}
+    assert "q_error" in result and "2 runs, 5,000 steps" in batchq("sweep track --seeds 2 --steps 2,500")[1]
 
 
 def test_list_shows_every_built_in(batchq):

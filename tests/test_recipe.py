@@ -61,6 +61,7 @@ WORLD_KINDS = {
     "map": lambda: from_map("S.x\n..G", {"x": Cell(-5)}, step_reward=[-1, 0], slip=0.1, wind=[0, 1, 0]),
     "gymnasium": lake,
     "gymnasium with options": lambda: from_gymnasium("FrozenLake-v1", desc=["SF", "HG"], max_episode_steps=3),
+    "gymnasium with an axis": lambda: from_gymnasium("FrozenLake-v1", is_slippery=[False, True]),
     "gymnasium with a replaced limit": lambda: lake().replace(max_episode_steps=4),
     "gymnasium with replaced rewards": lambda: bq.WithMemory(lake().replace(reward=lake().reward - 1)),
     "gymnasium's own object": lambda: from_gymnasium(gymnasium.make("FrozenLake-v1", is_slippery=False)),

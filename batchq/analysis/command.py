@@ -1,5 +1,6 @@
 """A described experiment as a shell command, where flags can say all of it."""
 
+import re
 import shlex
 from typing import Any
 
@@ -18,8 +19,6 @@ def command(world: Any, learner: Any, options: dict[str, Any]) -> str:
         words += ["--world", f"{name}={value}"]
     for name, value in _assignments(learners[0]):
         words += [f"--{name}", value] if name in ("alpha", "epsilon", "gamma") else ["--set", f"{name}={value}"]
-    if isinstance(options["seeds"], list):  # 1,234 could be read as a count
-        raise NeedsPython
     for name, value in options.items():
         words += ["--no-keep-q"] if name == "keep_q" else [f"--{name.replace('_', '-')}", _value(value)]
     return shlex.join(words)
@@ -52,7 +51,9 @@ def _value(value: Any) -> str:
         case {"range": [start, stop, 1]}:
             return f"{start}:{stop}" if start else str(stop)
         case {"axis": None, "values": list(values)} | list(values) if all(map(_is_a_word, values)):
-            return ",".join(map(str, values)) + ("," if len(values) == 1 else "")
+            listed = ",".join(map(str, values))
+            could_be_one_number = len(values) == 1 or re.fullmatch(r"-?\d{1,2},\d{3}", listed)
+            return f"[{listed}]" if could_be_one_number else listed
         case _ if _is_a_word(value):
             return str(value)
     raise NeedsPython

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from batchq.analysis import stored
 from batchq.core.errors import BatchqError
 from batchq.core.fields import Axis, probability
 from batchq.core.program import check_role
@@ -15,8 +14,9 @@ from batchq.core.world import World
 from batchq.exact import policies, search
 from batchq.exact.solve import Solution, checked_horizon
 from batchq.learners.exploration import FixedPolicy
+from batchq.store import stored
+from batchq.store.cells import flat
 from batchq.store.room import check_memory
-from batchq.sweeps.cells import flat
 
 
 class Evaluation:
@@ -86,7 +86,7 @@ def evaluate(
         )
 
     gammas, epsilons = np.array([probability("gamma", gamma)]), np.array([probability("epsilon", epsilon)])
-    model = search.model(world)
+    model = search.model(world, whole=True)
     if isinstance(policy, FixedPolicy) and policy.policy is None:
         weights = model.uniform
     else:
@@ -129,7 +129,7 @@ class _Runs:
             groups.setdefault(key, []).append(run)
         self.groups, limit = [], experiment.get("max_episode_steps")
         for (label, ties, *values), members in groups.items():
-            model = search.model(world.at(dict(zip(world.axes(), values, strict=True))), limit)
+            model = search.model(world.at(dict(zip(world.axes(), values, strict=True))), limit, whole=True)
             if model.n_states > q.shape[-2] or model.n_actions > q.shape[-1]:
                 raise BatchqError(f"the result's tables, {q.shape[-2:]}, are too small for this {model.name}")
             padding = self.tables[members[0], model.n_states :], self.tables[members[0], :, model.n_actions :]

@@ -7,13 +7,13 @@ import jax
 import numpy as np
 import xarray as xr
 
-from batchq.analysis import stored
 from batchq.core.errors import BatchqError, Fault
-from batchq.core.rollout import rollout
+from batchq.store import stored
+from batchq.store.cells import select, settings, words
 from batchq.store.loading import check_finished
 from batchq.store.room import check_memory
-from batchq.sweeps.cells import select, settings, words
 from batchq.sweeps.job import DEFAULT_STEP_LIMIT
+from batchq.sweeps.rollout import rollout
 
 _FIELDS = ("state", "action", "reward", "next_state", "terminated", "truncated")
 
@@ -59,6 +59,7 @@ def replay(result: xr.Dataset, *, world: Any = None, learner: Any = None, **wher
 
     name = "q" if again.q.ndim == 2 else "v"
     kept = run[name].values[tuple(map(slice, again.q.shape))] if name in run else again.q
+    kept = np.where(np.isneginf(again.q), again.q, kept)  # an older file has no mark for a forbidden action
     same = np.array_equal(kept, again.q, equal_nan=True) and np.isclose(again.mean_reward, run.mean_reward, 1e-12, 0)
     if whole and not same:
         raise BatchqError(

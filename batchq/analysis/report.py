@@ -14,12 +14,13 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from batchq import plot, stats
-from batchq.analysis import stored, verdict
+from batchq.analysis import verdict
 from batchq.analysis.reproduce import recipe
 from batchq.plot.runs import curve_of
 from batchq.stats.scores import Metric, Score, score_of, scoring_of
+from batchq.store import stored
+from batchq.store.cells import select, settings, words
 from batchq.store.destination import Destination
-from batchq.sweeps.cells import select, settings, words
 
 _STYLE = """
 html { font: 16px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff }

@@ -6,9 +6,9 @@ from typing import Any
 
 import xarray as xr
 
-from batchq.analysis import stored
 from batchq.analysis.command import NeedsPython, command
 from batchq.analysis.script import Script
+from batchq.store import stored
 from batchq.store.describe import plain, qualified
 from batchq.sweeps.budget import Budget
 from batchq.sweeps.truth import BY_NAME

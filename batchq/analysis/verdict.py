@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from batchq import stats
-from batchq.analysis import stored
 from batchq.core.errors import BatchqError
 from batchq.stats.default import the_one_return
 from batchq.stats.scores import Score
-from batchq.sweeps.cells import flat, place, select, settings, text, words
+from batchq.store import stored
+from batchq.store.cells import flat, place, select, settings, text, words
 
 _WORLDS_NAMED = 6
 

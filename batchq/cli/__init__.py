@@ -5,6 +5,8 @@ import gc
 import logging
 import sys
 import traceback
+import warnings
+from typing import Any
 
 import typer
 
@@ -36,7 +38,9 @@ def main() -> None:
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
-        app(prog_name="batchq")
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app(prog_name="batchq")
     except Exception as error:
         text = _explained(error)
         if text is None:
@@ -45,6 +49,10 @@ def main() -> None:
         sys.exit(2)
     finally:
         log.removeHandler(handler)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)
 
 
 def _explained(error: Exception) -> str | None:

@@ -90,7 +90,7 @@ def replay(
 
     from batchq.cli.catalogue import bare
     from batchq.stats.scores import score_of
-    from batchq.sweeps.cells import select
+    from batchq.store.cells import select
 
     stored, given = bq.load(result), {"alpha": alpha, "epsilon": epsilon, "gamma": gamma}
     where = {name: parse(name, text) for name, text in (*given.items(), *assignments("--at", at)) if text is not None}

@@ -8,7 +8,7 @@ from typer import Option
 
 import batchq as bq
 from batchq.cli.printing import print_table
-from batchq.cli.spec import Spec, Target, assign
+from batchq.cli.spec import Spec, Target, assign_all
 from batchq.cli.values import assignments, parse
 
 FIRST_ROWS, GAMMA = 100, 0.95
@@ -53,7 +53,7 @@ def _print_solution(the_world: bq.World, solution: Any, every: bool) -> None:
     rows = []
     for node in nodes if every else nodes[:FIRST_ROWS]:
         row = node if model.hidden else model.observed[node]
-        values = [f"{value:.4f}" if np.isfinite(value) else "-" for value in solution.q[row]]
+        values = [f"{x:.4f}" if ok else "-" for x, ok in zip(solution.q[row], model.allowed[node], strict=True)]
         hidden = [_true_state(model.states, node)] if model.hidden else []
         rows.append([states[model.observed[node]], *hidden, *values, actions[solution.policy[row]]])
 
@@ -79,6 +79,5 @@ def check(target: Target, world: Fields = None) -> None:
 
 def _spec(target: str, fields: list[str] | None) -> Spec:
     spec = Spec(target)
-    for name, value in assignments("--world", fields):
-        assign(spec.world, name, value)
+    assign_all(spec.world, assignments("--world", fields))
     return spec

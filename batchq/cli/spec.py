@@ -9,12 +9,14 @@ from typer import Argument
 
 from batchq.cli.catalogue import bare, find
 from batchq.cli.loading import load_world
-from batchq.cli.values import parse
+from batchq.cli.values import Repeated, check_is_a_name, parse
 from batchq.core.errors import BatchqError, unknown
 from batchq.core.fields import Axis, Field
 from batchq.core.files import read_text
 from batchq.core.learner import Learner
+from batchq.core.numerals import TRUE_OR_FALSE
 from batchq.core.world import World
+from batchq.sweeps.recording import EXTRAS
 from batchq.sweeps.truth import PolicyValue, Regret
 from batchq.worlds import WithMemory
 
@@ -58,6 +60,8 @@ class Spec:
     def make_world(self) -> Any:
         settings = dict(self.world)
         bits = settings.pop(next((key for key in settings if bare(key) == "memorybits"), ""), None)
+        if isinstance(bits, Repeated):
+            bits = bits.parsed("memory_bits")
         world = load_world(settings, self.folder) or self._make(settings, (World,), "world")
         return (
             world if bits is None else WithMemory(world, parse("memory_bits", bits) if isinstance(bits, str) else bits)
@@ -87,9 +91,14 @@ class Spec:
         return [gamma for gamma in dict.fromkeys(found) if isinstance(gamma, float)]
 
     def make_options(self) -> Table:
-        options = {
+        options: Table = {
             name: parse(name, x) if isinstance(x, str) and name != "out" else x for name, x in self.options.items()
         }
+        if "record" in options:
+            names = options["record"] if isinstance(options["record"], list) else [options["record"]]
+            options["record"] = [next((x for x in EXTRAS if bare(x) == bare(str(name))), name) for name in names]
+        if isinstance(options.get("maximize"), str):
+            options["maximize"] = TRUE_OR_FALSE.get(options["maximize"].lower(), options["maximize"])
         if "horizon" in options:
             options["record"] = _with_horizon(options.get("record", []), options.pop("horizon"))
         return options | {name: str(options[name]).lower() for name in options.keys() & {"engine", "dtype"}}
@@ -106,9 +115,16 @@ class Spec:
         return cls(**{name: self._value(cls.__fields__[name], value) for name, value in settings.items()})
 
     def _value(self, field: Field, value: Any) -> Any:
-        if isinstance(value, str) and str not in field.kinds:
-            value = parse(field.name, value)
-        if isinstance(value, list) and field.scalar:
+        whole = int in field.kinds and float not in field.kinds
+        if isinstance(value, Repeated):
+            value = list(value) if str in field.kinds else value.parsed(field.name, whole)
+        elif isinstance(value, str) and str not in field.kinds:
+            value = parse(field.name, value, whole)
+        if isinstance(value, str) and bool in field.kinds:
+            value = TRUE_OR_FALSE.get(value.lower(), value)
+        if {int, float} & set(field.kinds) and str not in field.kinds:
+            check_is_a_name(field.name, value)
+        if isinstance(value, list) and (field.scalar or field.components):
             return [self._value(field, item) for item in value]
         if isinstance(value, dict) and "axis" in map(bare, value):
             axis = _keyed(value, ["axis", "values"], f"key in {field.name}:")
@@ -120,9 +136,8 @@ class Spec:
         return value
 
 
-def _with_horizon(record: Any, horizon: Any) -> list[Any]:
-    """`record`, with a horizon on the curves that value a policy."""
-    names = record if isinstance(record, list) else [record]
+def _with_horizon(names: list[Any], horizon: Any) -> list[Any]:
+    """What to record, with a horizon on the curves that value a policy."""
     kinds = {"policy_value": PolicyValue, "regret": Regret}
     limited = {name: kind(horizon=horizon) for name, kind in kinds.items() if name in names}
     if not limited:
@@ -133,13 +148,23 @@ def _with_horizon(record: Any, horizon: Any) -> list[Any]:
     return [*(name for name in names if name not in list(limited)), limited]
 
 
-def assign(table: Table, name: str, value: Any) -> None:
+def assign_all(table: Table, pairs: list[tuple[str, str]]) -> None:
+    """Set fields from flags. One that is set several times gets all the values."""
+    texts: dict[str, list[tuple[str, str]]] = {}
+    for name, text in pairs:
+        texts.setdefault(name if name.startswith("legend.") else bare(name), []).append((name, text))
+    for given in texts.values():
+        names, values = zip(*given, strict=True)
+        _assign(table, names[0], values[0] if len(values) == 1 else Repeated(values))
+
+
+def _assign(table: Table, name: str, value: Any) -> None:
     """Set a field of a table, or with a dotted name, a field of one of its fields."""
     head, _, rest = name.partition(".")
-    key = next((key for key in table if bare(key) == bare(head)), head)
+    key = next((key for key in table if len(head) > 1 and bare(key) == bare(head)), head)
     if rest:
         table[key] = _table(table.get(key, {}), head)
-        assign(table[key], rest, value)
+        _assign(table[key], rest, value)
     else:
         table[key] = value
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from batchq.cli.scoring import MAXIMIZE_HELP, METRIC_HELP, metric_named, metrics_of_a_sweep
-from batchq.cli.spec import DEFAULT_LEARNER, OPTIONS, Spec, Target, assign
+from batchq.cli.spec import DEFAULT_LEARNER, OPTIONS, Spec, Target, assign_all
 from batchq.cli.summary import keep_the_runs, print_summary
 from batchq.cli.values import assignments
 from batchq.core.errors import BatchqError, RunWarning
@@ -88,17 +88,15 @@ def command(
         batchq sweep experiments/neal_track.toml --seeds 20 --out quick.nc
     """
     flags = dict(locals())
-    flags |= {name: ",".join(flags[name]) for name in ("alpha", "epsilon", "gamma", "record") if flags[name]}
+    flags["record"] = ",".join(record) if record else None
     spec = Spec(target)
     spec.options |= {name: flags[name] for name in OPTIONS if flags[name] is not None}
     if learner is not None:
         spec.choose_learners([name.strip() for name in ",".join(learner).split(",")])
-    for name, value in assignments("--world", world):
-        assign(spec.world, name, value)
-    common = [(name, flags[name]) for name in ("alpha", "epsilon", "gamma") if flags[name] is not None]
-    for name, value in common + assignments("--set", settings):
-        for table in spec.learners:
-            assign(table, name, value)
+    assign_all(spec.world, assignments("--world", world))
+    common = [(name, text) for name in ("alpha", "epsilon", "gamma") for text in flags[name] or ()]
+    for table in spec.learners:
+        assign_all(table, common + assignments("--set", settings))
 
     the_world, the_learner, options = spec.make_world(), spec.make_learner(), spec.make_options()
     scoring: dict[str, Any] = {name: options.pop(name) for name in ("metric", "maximize") if name in options}

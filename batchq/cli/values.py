@@ -1,36 +1,86 @@
 """Values as people type them after a flag."""
 
+import contextlib
+import json
 import re
 from typing import Any
 
 from batchq.core.errors import BatchqError
+from batchq.core.numerals import number
 
 _WORDS = {"true": True, "false": False, "none": None}
+_SUFFIXES = {"k": 3, "K": 3, "M": 6, "G": 9, "B": 9}
+_COUNTS = ("steps", "episodes", "max_episode_steps", "horizon", "threads", "seed")  # which never take a list
+_WHOLE = (*_COUNTS, "seeds", "windows")
 
 
-def parse(name: str, text: str) -> Any:
-    """One value, or a list if there are commas, or a range for `start:stop`.
+def parse(name: str, text: str, whole: bool = False) -> Any:
+    """One value, or a list if there are commas or brackets, or a range for `start:stop`.
 
-    >>> parse("alpha", "0.1, 0.5"), parse("ties", "last"), parse("seeds", "10:20"), parse("steps", "1e6")
-    ([0.1, 0.5], 'last', range(10, 20), 1000000.0)
+    `whole` says that only whole numbers will do, so that 2.000 may mean two thousand.
+
+    >>> parse("alpha", "0.1, 1/2"), parse("ties", "last"), parse("seeds", "10:20"), parse("steps", "1.5M")
+    ([0.1, 0.5], 'last', range(10, 20), 1500000.0)
     """
-    if bounds := re.fullmatch(r"\s*(\d+):(\d+)\s*", text):
-        return range(*map(int, bounds.groups()))
-    items = [item.strip() for item in text.strip().strip("[]").split(",")]
-    thousands = name == "seeds" and re.fullmatch(r"[1-9]\d?,\d{3}", text)
-    if thousands or any(re.fullmatch(r"0\d+", item) for item in items[1:]):
-        raise BatchqError(f"{name}: a comma separates values, so {text!r} is unclear. Write 1000 and 0.05")
+    text = text.strip()
+    if text.startswith(("{", "[[", '["')):
+        try:
+            return json.loads(text)
+        except ValueError as error:
+            raise BatchqError(f"{name}: {text!r} is not valid JSON: {error}") from None
+    if ":" in text and _looks_numeric(text.partition(":")[0]):
+        return _range(name, text)
+    if name in _COUNTS and re.fullmatch(r"[1-9]\d{0,2}([, ]\d{3})+", text):
+        return int(re.sub("[, ]", "", text))
+
+    is_bracketed = text[:1] + text[-1:] in ("[]", "()")
+    items = [item.strip() for item in (text[1:-1] if is_bracketed else text).split(",")]
+    _check_separators(name, text, items, whole or name in _WHOLE)
     values = [_one(item) for item in items if item]
-    return values[0] if len(items) == len(values) == 1 else values
+    return values[0] if len(items) == len(values) == 1 and not is_bracketed else values
+
+
+def _check_separators(name: str, text: str, items: list[str], whole: bool) -> None:
+    if any(re.fullmatch(r"0\d+", item) for item in items[1:]):
+        raise BatchqError(f"{name}: a comma separates values, so {text!r} is unclear. Write 1000 and 0.05")
+    if re.fullmatch(r"-?[1-9]\d?,\d{3}", text) and items[1] != f"{items[0].lstrip('-')}0":  # 10,100 is a list
+        raise BatchqError(
+            f"{name}: a comma separates values, so {text!r} is unclear. "
+            f"Write {text.replace(',', '')} for one number, or [{text}] for two"
+        )
+    for item in items:
+        if whole and re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+", item):
+            raise BatchqError(f"{name}: the dot in {item!r} is unclear. For thousands, write {item.replace('.', '')}")
+
+
+def _range(name: str, text: str) -> range:
+    bounds = [_one(bound.strip()) for bound in text.split(":")]
+    if len(bounds) == 2 and all(isinstance(x, int | float) and x % 1 == 0 for x in bounds):
+        values = range(*map(int, bounds))
+        if values.stop - values.start > 1 or name == "seeds":
+            return values
+    raise BatchqError(
+        f"{name}: START:STOP gives whole numbers and leaves out STOP, so {text!r} is not a range of several. "
+        "List the numbers, as in 0,0.5,1"
+    )
 
 
 def _one(text: str) -> Any:
-    for kind in (int, float):
-        try:
-            return kind(text)
-        except ValueError:
-            continue
+    with contextlib.suppress(ValueError):
+        return int(text)
+    with contextlib.suppress(ValueError):
+        return number(f"{text[:-1]}e{_SUFFIXES[text[-1]]}" if text[-1:] in _SUFFIXES else text)
     return _WORDS.get(text.lower(), text)
+
+
+def _looks_numeric(text: str) -> bool:
+    return bool(re.match(r"\s*[-+.\N{MINUS SIGN}]*\d", text))
+
+
+def check_is_a_name(name: str, value: Any) -> None:
+    """For text where a number or a name may stand: a slip in a number is not told about names."""
+    if isinstance(value, str) and _looks_numeric(value):
+        raise BatchqError(f"{name}: {value!r} is not a number. Write 0.25, 1e-3, 25%, 1/4 or 10k, with commas between")
 
 
 def assignments(flag: str, texts: list[str] | None) -> list[tuple[str, str]]:
@@ -40,3 +90,11 @@ def assignments(flag: str, texts: list[str] | None) -> list[tuple[str, str]]:
         if not equals:
             raise BatchqError(f"{flag} takes name=value, to set one field; got {name!r}")
     return [(name.strip(), value) for name, _, value in pairs]
+
+
+class Repeated(tuple[str, ...]):
+    """The texts of a field that is set several times. Together they make an axis."""
+
+    def parsed(self, name: str, whole: bool = False) -> list[Any]:
+        values = (parse(name, text, whole) for text in self)
+        return [item for value in values for item in (value if isinstance(value, list | range) else [value])]

@@ -7,7 +7,7 @@ import reprlib
 import types
 import typing
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 import jax
@@ -55,6 +55,8 @@ class Axis:
 
     name: str | None
     values: Any
+    static: bool = field(default=False, kw_only=True, repr=False)
+    """Whether each value is compiled apart, even if it is a float."""
 
     def __repr__(self) -> str:
         values = reprlib.repr(list(self.values))

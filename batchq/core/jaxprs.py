@@ -118,6 +118,17 @@ def always_false(function: Callable, *arguments: Any) -> bool:
     return result is not varying and not result
 
 
+def used_arguments(function: Callable, *arguments: Any) -> set[int]:
+    """The positions, among the leaves of a function's arguments, of those that its results are computed from."""
+    closed = jax.make_jaxpr(function)(*arguments)
+
+    def sources(values: Sequence[Any]) -> frozenset[int]:
+        return frozenset().union(*(value for value in values if isinstance(value, frozenset)))
+
+    own = [frozenset([position]) for position in range(len(closed.in_avals))]
+    return set(sources(interpret(closed, own, lambda eqn, operands: [sources(operands)] * len(eqn.outvars))))
+
+
 def place_of(eqn: JaxprEqn) -> str:
     """Where an equation was written, as " at file:line", if that is known."""
     summary = source_info_util.summarize(eqn.source_info)

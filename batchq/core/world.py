@@ -68,6 +68,10 @@ class World(Component, ABC):
         """Which actions may be taken: bools of shape (n_actions,)."""
         return jnp.ones(self.n_actions, bool)
 
+    def allowed_by_state(self) -> Any:
+        """`allowed` for each observed state, (state, action), if the world has that at hand. Otherwise None."""
+        return None
+
     @property
     def state_labels(self) -> Sequence[str]:
         """Names for printed tables and plots."""

@@ -58,7 +58,7 @@ def policy_iteration(problem: Problem) -> np.ndarray:
     """Evaluate a policy exactly, make it greedy, and repeat. Gives V."""
     allowed = problem.model.allowed
     if problem.gamma == 1:
-        can_stop = _can_idle(problem)
+        can_stop = can_idle(problem)
         return _improve(problem, _heading_out(problem, allowed, can_stop), allowed, can_stop)[0]
     first = np.where(allowed, problem.q(problem.value_of(allowed)), -np.inf).argmax(axis=1)
     return _improve(problem, first, allowed, problem.model.terminal)[0]
@@ -86,8 +86,14 @@ def best_actions(model: Model, q: np.ndarray) -> np.ndarray:
 
 def ending_actions(problem: Problem, v: np.ndarray) -> np.ndarray:
     """At gamma = 1, a plain argmax can loop for ever. Of the best actions, take those that end soonest."""
+    try:
+        return _soonest(problem, v, _noise(problem, v) / 100)  # a wider slack would call a small true loss a tie
+    except Unbounded:  # rounding hid the ties that lead out
+        return _soonest(problem, v, 10 * _noise(problem, v))
+
+
+def _soonest(problem: Problem, v: np.ndarray, slack: np.ndarray) -> np.ndarray:
     model, worth = problem.model, problem.carried_out(problem.q(v))
-    slack = 10 * _noise(problem, v)
     best = model.allowed & (worth >= v[:, None] - slack)
     can_end = np.isfinite(chains.distances(model.chain(problem.behaviour(best)), model.terminal))
     idling = _idling(problem)
@@ -105,7 +111,7 @@ def _improve(
     while True:
         v = problem.value_of(problem.mask(actions))
         for node in np.flatnonzero(~np.isfinite(v)):
-            raise _unbounded(model, f"from {model.label(node)}, a policy can collect rewards for ever")
+            raise unbounded(model, f"from {model.label(node)}, a policy can collect rewards for ever")
         worth, noise = np.where(choices, problem.carried_out(problem.q(v)), -np.inf), _noise(problem, v)
         worth = np.column_stack([worth - noise, np.where(can_stop, -noise.min(axis=1), -np.inf)])
         better = worth.max(axis=1) > v
@@ -113,6 +119,16 @@ def _improve(
             return v, actions
         tried.add(hash(actions.tobytes()))
         actions = np.where(better, worth.argmax(axis=1), actions)
+
+
+def has_a_gaining_loop(problem: Problem) -> bool:
+    """Whether some policy can go on for ever at a gain. It is found by letting every node stop."""
+    model = problem.model
+    try:
+        _improve(problem, np.full(model.size, model.n_actions), model.allowed, np.ones(model.size, bool))
+    except Unbounded:
+        return True
+    return False
 
 
 def _idling(problem: Problem) -> np.ndarray:
@@ -123,7 +139,7 @@ def _idling(problem: Problem) -> np.ndarray:
     return idling
 
 
-def _can_idle(problem: Problem) -> np.ndarray:
+def can_idle(problem: Problem) -> np.ndarray:
     return np.asarray(_idling(problem).any(axis=1))
 
 
@@ -132,7 +148,7 @@ def _heading_out(problem: Problem, choices: np.ndarray, can_stop: np.ndarray) ->
     model, transitions = problem.model, problem.model.transitions
     distance = chains.distances(model.chain(problem.behaviour(choices)), can_stop)
     for node in np.flatnonzero(np.isinf(distance)):
-        raise _unbounded(model, f"from {model.label(node)}, no episode ends and the rewards never stop")
+        raise unbounded(model, f"from {model.label(node)}, no episode ends and the rewards never stop")
     row = np.repeat(np.arange(choices.size), np.diff(transitions.indptr))
     closer = transitions.data * (distance[transitions.indices] < distance[row // model.n_actions])
     progress = np.bincount(row, closer, choices.size).reshape(choices.shape)
@@ -144,7 +160,7 @@ def _first_guess(problem: Problem) -> np.ndarray:
     if problem.gamma < 1:
         return np.zeros(problem.model.size)
     policy_iteration(problem)  # refuses unbounded values, which the iteration would chase for ever
-    actions = _heading_out(problem, problem.model.allowed, _can_idle(problem))
+    actions = _heading_out(problem, problem.model.allowed, can_idle(problem))
     return problem.value_of(problem.mask(actions))
 
 
@@ -163,5 +179,5 @@ def _noise(problem: Problem, v: np.ndarray) -> np.ndarray:
     return TOLERANCE * size + 1e-13 * abs(v).max()
 
 
-def _unbounded(model: Model, reason: str) -> Unbounded:
+def unbounded(model: Model, reason: str) -> Unbounded:
     return Unbounded(f"{model.name} has unbounded values at gamma = 1: {reason}. Use a gamma below 1, or a horizon")

@@ -26,20 +26,29 @@ MAX_TRANSITIONS = 100_000_000
 MAX_DEPTH = 10_000  # steps from the start, beyond n_states: past that, hidden state is taken to grow for ever
 
 
-def model(world: World, max_episode_steps: int | None = None) -> Model:
-    """The exact model of a world. The latest one is kept, since solving and evaluating go together."""
+def model(world: World, max_episode_steps: int | None = None, *, whole: bool = False) -> Model:
+    """The exact model of a world. The latest one is kept, since solving and evaluating go together.
+
+    It has the states that a run can reach. A `whole` model of a table with no given start has all of them.
+    """
     check_role(world, World)
     for path in world.axes():
         raise BatchqError(f"an exact answer is for one world, but {'.'.join(path)} is a list: give one value")
-    return models([world], max_episode_steps)[0]
+    return models([world], max_episode_steps, whole=whole)[0]
 
 
-def models(worlds: Sequence[World], max_episode_steps: int | None = None) -> list[Model]:
+def small_model(world: World) -> Model:
+    """The model, within a twentieth of the limits: for a use that is not worth a long wait."""
+    with _explained(world), jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+        return _Search(_Moves(world, whole=False), world, share=0.05).run(step_limit(world, None))
+
+
+def models(worlds: Sequence[World], max_episode_steps: int | None = None, *, whole: bool = False) -> list[Model]:
     """The models of worlds that differ only in their float fields, with one compilation."""
     with _explained(worlds[0]), jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
         with explaining_mistakes():
             check_world_is_pure(worlds[0])
-        moves = _Moves(worlds[0])
+        moves = _Moves(worlds[0], whole)
         return [_model(moves, world, step_limit(world, max_episode_steps)) for world in worlds]
 
 
@@ -54,14 +63,18 @@ def _explained(world: World) -> Iterator[None]:
 class _Moves:
     """The ways in which a world changes its state. Two are equal if their traced code is."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, whole: bool) -> None:
         state = jax.eval_shape(lambda world: CheckedWorld(world).start(Enumerator()), world)
         self.start = Outcomes(world, lambda world, _, __, chance: Step(world.start(chance)), None)
         self.step = Outcomes(world, CheckedWorld.step, state)
         self.restart = None
         if world.has_own_restart:
             self.restart = Outcomes(world, lambda world, state, _, chance: Step(world.restart(state, chance)), state)
-        self._code = [(move.fingerprint, move.count) for move in (self.start, self.step, self.restart) if move]
+        self.anywhere = None
+        if whole and getattr(world, "starts_anywhere", False):
+            self.anywhere = Outcomes(world, lambda world, _, __, chance: world.world.any_state(chance), None)  # type: ignore[attr-defined]
+        moves = self.start, self.step, self.restart, self.anywhere
+        self._code = [(move.fingerprint, move.count) for move in moves if move]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Moves) and self._code == other._code
@@ -100,7 +113,9 @@ class _Rows:
 class _Search:
     """Breadth first: each wave expands the nodes that the one before it found."""
 
-    def __init__(self, moves: _Moves, world: World) -> None:
+    def __init__(self, moves: _Moves, world: World, share: float = 1) -> None:
+        self.share = share
+        """Of the limits."""
         self.moves, self.world, self.leaves = moves, CheckedWorld(world), jax.device_put(jax.tree.leaves(world))
         self.numbers: dict[int, int] = {}
         self.found: list[Nodes] = []
@@ -111,10 +126,12 @@ class _Search:
         world = self.world
         starts, steps, restarts = _Rows(), _Rows(), _Rows()
         self._expand(self.moves.start, None, np.zeros(1, np.int32), np.zeros(1, int), starts)
+        if self.moves.anywhere:
+            self._expand(self.moves.anywhere, None, np.zeros(1, np.int32), np.zeros(1, int), _Rows())
         waves: list[Nodes] = []
         rewards, first = [], 0
         while self.found:
-            if len(waves) > world.n_states + MAX_DEPTH:
+            if len(waves) > world.n_states + self.share * MAX_DEPTH:
                 raise NotEnumerable(
                     f"it still finds new states {len(waves):,} steps from the start. Does its state hold a clock?"
                 )
@@ -177,5 +194,5 @@ class _Search:
             (self.live * self.moves.step.count, MAX_OUTCOMES, "outcomes (states x actions x draws)"),
             (matrix.size, MAX_TRANSITIONS, "distinct transitions"),
         ):
-            if count > limit:
+            if count > self.share * limit:
                 raise NotEnumerable(f"it has at least {count:,} {what}, and the limit is {limit:,}")

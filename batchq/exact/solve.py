@@ -9,7 +9,7 @@ from batchq.core.calls import Call
 from batchq.core.errors import BatchqError, unknown
 from batchq.core.fields import probability, whole_number
 from batchq.core.world import World
-from batchq.exact import planning, search
+from batchq.exact import dead_ends, planning, search
 from batchq.exact.model import Model
 
 MAX_HORIZON = 1_000_000
@@ -21,6 +21,7 @@ class Solution:
     """Rows are the world's states or, if it hides something, its true `states`.
 
     A terminal state is worth 0, a state that cannot be reached NaN, and a forbidden action minus infinity.
+    At gamma = 1, so is whatever risks a dead end that costs for ever.
     """
 
     q: np.ndarray
@@ -67,7 +68,7 @@ def solve(
     if method not in planning.METHODS:
         raise unknown("method", method, planning.METHODS)
     gamma, epsilon, horizon = probability("gamma", gamma), probability("epsilon", epsilon), checked_horizon(horizon)
-    return replace(solve_model(search.model(world), gamma, epsilon, horizon, method), world=world)
+    return replace(solve_model(search.model(world, whole=True), gamma, epsilon, horizon, method), world=world)
 
 
 def checked_horizon(horizon: Any) -> int | None:
@@ -78,6 +79,8 @@ def solve_model(
     model: Model, gamma: float, epsilon: float, horizon: int | None = None, method: str = "policy_iteration"
 ) -> Solution:
     problem, policies = planning.Problem(model, gamma, epsilon), None
+    if horizon is None and gamma == 1 and (doomed := dead_ends.doomed(problem)).any():
+        return _around_dead_ends(problem, doomed, method)
     if horizon is None:
         v = planning.METHODS[method](problem)
         q = problem.q(v)
@@ -101,6 +104,25 @@ def solve_model(
         model=model,
         gamma=gamma,
         epsilon=epsilon,
+        method=method,
+    )
+
+
+def _around_dead_ends(problem: planning.Problem, doomed: np.ndarray, method: str) -> Solution:
+    """Solve the world without the actions that risk a dead end. Those are worth minus infinity."""
+    safe = replace(problem, model=dead_ends.avoiding(problem, doomed))
+    v, model = planning.METHODS[method](safe), problem.model
+    q = np.where(safe.model.allowed & ~doomed[:, None], safe.q(v), -np.inf)
+    actions = np.where(doomed, model.allowed.argmax(axis=1), planning.ending_actions(safe, v))
+    return Solution(
+        q=model.by_state(q),
+        v=model.by_state(np.where(doomed, -np.inf, v)),
+        policy=model.by_state(actions, 0),
+        start_value=float(model.start @ v),
+        policies=None,
+        model=model,
+        gamma=problem.gamma,
+        epsilon=problem.epsilon,
         method=method,
     )
 

@@ -10,7 +10,7 @@ from batchq import stats
 from batchq.core.errors import unknown
 from batchq.plot.style import axes, ink_on, legend, plain, scale
 from batchq.stats.scores import Metric, Score, score_of
-from batchq.sweeps.cells import flat, settings
+from batchq.store.cells import flat, settings
 
 _MANY = 24  # values of a setting, beyond which they are drawn as scattered points
 

@@ -7,7 +7,6 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from batchq import stats
-from batchq.analysis import stored
 from batchq.core.errors import BatchqError, unknown
 from batchq.core.world import World
 from batchq.plot.style import axes, is_geometric, legend, plain
@@ -15,8 +14,9 @@ from batchq.stats.default import default_metric
 from batchq.stats.episodes import filled
 from batchq.stats.scores import Metric, score_of, scoring_of
 from batchq.stats.windows import UNITS, Windows
+from batchq.store import stored
+from batchq.store.cells import place, select, words
 from batchq.store.loading import unfinished
-from batchq.sweeps.cells import place, select, words
 
 _BANDS = {"mean": "bands: 95% bootstrap interval of the mean", "runs": "bands: 90% of runs (95% tolerance interval)"}
 _QUICK = 2000  # states: a larger world is not solved just to draw a line

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullLocator
 from matplotlib.transforms import ScaledTranslation
 
-from batchq.sweeps.cells import text
+from batchq.store.cells import text
 
 
 def axes(ax: Axes | None) -> Axes:

@@ -6,12 +6,13 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from batchq.analysis import stored
 from batchq.core.errors import BatchqError
 from batchq.core.world import World
 from batchq.plot import maps
 from batchq.plot.style import axes, ink_on, plain
 from batchq.stats.greedy import allowed
+from batchq.store import stored
+from batchq.store.labels import NAMES
 from batchq.worlds.grid import GridWorld
 
 _READABLE = 30  # states
@@ -24,17 +25,21 @@ class _Table(NamedTuple):
     best: np.ndarray
     """Whether each action is among its state's best."""
     world: World | None
+    labels: dict[str, Any]
+    """Of the "state" and the "action"."""
 
 
 def _one_table(source: Any, world: World | None) -> _Table:
     """A run's, the mean of one cell's, a solution's, or an array."""
     is_solution = hasattr(source, "start_value")
+    labels: dict[str, Any] = {}
     if isinstance(source, xr.Dataset) and "state" in source.dims:
         if "q" not in source:
             raise BatchqError("the result has no Q tables: it needs keep_q=True, and a learner of Q")
         q = source["q"].mean("seed", skipna=False) if "seed" in source.dims else source["q"]
         if extra := [dim for dim in q.dims if dim not in ("state", "action") and q.sizes[dim] > 1]:
             raise BatchqError(f"select one cell first, as in result.isel({extra[0]}=0)")
+        labels = {dim: source[name].values for name, dim in NAMES.items() if name in source.coords}
         world = stored.in_cell(world, "world", source) if world else stored.single_world(source)
         source = q.transpose(..., "state", "action").values.reshape(q.sizes["state"], q.sizes["action"])
     elif is_solution:
@@ -48,28 +53,31 @@ def _one_table(source: Any, world: World | None) -> _Table:
 
     table = np.where(np.isfinite(table) & allowed(world, table.shape), table, np.nan)
     slack = _SOLVER_PRECISION * np.nanmax(abs(table), initial=0) if is_solution else 0
-    return _Table(table, table >= np.fmax.reduce(table, axis=1, keepdims=True) - slack, world)
+    if world:
+        labels = {"state": world.state_labels, "action": world.action_labels}
+    return _Table(table, table >= np.fmax.reduce(table, axis=1, keepdims=True) - slack, world, labels)
 
 
 def q_table(source: Any, world: World | None = None, *, ax: Axes | None = None) -> Axes:
     """A Q table, with each state's best actions framed. Of one run, one cell's mean, a `Solution` or an array."""
-    return _draw_table(axes(ax), *_one_table(source, world))
+    return _draw_table(axes(ax), _one_table(source, world))
 
 
 def policy(source: Any, world: World | None = None, *, ax: Axes | None = None) -> Axes:
     """The greedy policy. On a grid world, that is a map: each value, an arrow for each best action, the start, the
     goals and the hazards. Elsewhere it is a `q_table`."""
-    ax, (q, best, world) = axes(ax), _one_table(source, world)
-    if not isinstance(world, GridWorld):
-        return _draw_table(ax, q, best, world)
-    maps.draw(ax, world, np.fmax.reduce(q, axis=1), best)
+    table, ax = _one_table(source, world), axes(ax)
+    if not isinstance(table.world, GridWorld):
+        return _draw_table(ax, table)
+    maps.draw(ax, table.world, np.fmax.reduce(table.q, axis=1), table.best)
     return ax
 
 
-def _draw_table(ax: Axes, q: np.ndarray, best: np.ndarray, world: World | None) -> Axes:
+def _draw_table(ax: Axes, table: _Table) -> Axes:
+    q, best, _, labels = table
     n_states, n_actions = q.shape
     image = ax.imshow(q, aspect="auto", interpolation="nearest")
-    actions = world.action_labels if world else range(n_actions)
+    actions = labels.get("action", range(n_actions))
     ax.set_xticks(range(n_actions), [plain(x, 9) for x in actions], fontsize="small")
     ax.set(xlabel="action", ylabel="state")
     if n_states > _READABLE or n_actions > 10:
@@ -77,7 +85,7 @@ def _draw_table(ax: Axes, q: np.ndarray, best: np.ndarray, world: World | None) 
         ax.figure.colorbar(image, ax=ax, label="Q (dots: the best actions)")
         return ax
 
-    states = world.state_labels if world else range(n_states)
+    states = labels.get("state", range(n_states))
     ax.set_yticks(range(n_states), [plain(x, 20) for x in states], fontsize="small")
     font = "small" if n_states < 16 and n_actions < 7 else "x-small"
     for state, action in np.argwhere(np.isfinite(q)):

@@ -9,13 +9,13 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
-from batchq.analysis import stored
 from batchq.core.errors import BatchqError
 from batchq.stats.intervals import MOST_SEEDS, Interval, bootstrap_interval, level, resampling_weights
 from batchq.stats.output import dataset
 from batchq.stats.scores import Metric, Score, score_of
 from batchq.stats.troubles import troubles
-from batchq.sweeps.cells import place, select, text
+from batchq.store import stored
+from batchq.store.cells import place, select, text
 
 Setting = Mapping[str, Any] | str
 """Values of some coordinates. A bare string is a learner's label."""

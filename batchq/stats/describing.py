@@ -10,7 +10,7 @@ from batchq.stats.intervals import bootstrap_interval
 from batchq.stats.output import dataset
 from batchq.stats.scores import Metric, score_of
 from batchq.stats.troubles import failures, troubles
-from batchq.sweeps.cells import flat, place, settings
+from batchq.store.cells import flat, place, settings
 
 _BINS, _CELLS_A_BIN = 8, 25  # for a setting that was drawn at random
 

@@ -3,11 +3,11 @@
 import numpy as np
 import xarray as xr
 
-from batchq.analysis import stored
 from batchq.core.errors import BatchqError
 from batchq.core.world import World
 from batchq.stats.output import renames
-from batchq.sweeps.cells import flat, place, select
+from batchq.store import stored
+from batchq.store.cells import flat, place, select
 
 
 def greedy_actions(result: xr.Dataset, world: World | None = None) -> xr.DataArray:

@@ -5,7 +5,7 @@ from typing import Any
 
 import xarray as xr
 
-from batchq.analysis import stored
+from batchq.store import stored
 
 
 def dataset(variables: dict[str, xr.DataArray], result: xr.Dataset, attributes: dict[str, Any]) -> xr.Dataset:

@@ -7,15 +7,15 @@ from typing import Any, TypeAlias
 import numpy as np
 import xarray as xr
 
-from batchq.analysis import stored
 from batchq.core.errors import BatchqError, unknown
 from batchq.core.scoring import STANDARD, Scoring
 from batchq.stats import derived
 from batchq.stats.default import default_metric
 from batchq.stats.reducing import reduced
 from batchq.stats.windows import UNITS, Windows, some_windows, unit_of
+from batchq.store import stored
+from batchq.store.cells import flat, select, text
 from batchq.store.loading import check_finished
-from batchq.sweeps.cells import flat, select, text
 
 Metric: TypeAlias = "str | xr.DataArray | Score | None"
 """The name of a variable, an array made from the result, or None for the default score."""

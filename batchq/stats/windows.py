@@ -3,9 +3,9 @@
 import numpy as np
 import xarray as xr
 
-from batchq.analysis import stored
 from batchq.core.errors import BatchqError
 from batchq.stats import counts
+from batchq.store import stored
 
 UNITS = ("step", "episode")
 

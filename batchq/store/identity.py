@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from batchq.core.fingerprints import without_addresses
+from batchq.store.labels import NAMES
 from batchq.store.layout import Layout
 
 _SEPARATORS = {"engine": ", ", "engine_reason": "; ", "device": ", "}
@@ -34,6 +35,7 @@ def _bare(value: Any) -> Any:
         case {"class": str(name), "fields": dict(fields)}:
             if name.startswith("batchq.worlds."):
                 fields.pop("origin", None)
+                fields.pop("starts_anywhere", None)  # which changes no run
             return {"class": re.split("[:.]", name)[-1]} | {field: _bare(item) for field, item in fields.items()}
         case {"dict": dict(items)}:
             return {"labels": _bare(list(items))} | {str(at): _bare(item) for at, item in enumerate(items.values())}
@@ -64,6 +66,7 @@ def _in_shape(there: Layout, here: Layout) -> str | None:
 
     def parts(layout: Layout) -> dict[str, Any]:
         labels = {name: (c[0], without_addresses(str(c[1].tolist()))) for name, c in layout.coordinates.items()}
+        labels = {name: x for name, x in labels.items() if NAMES.get(name) != x[0]}  # an older file lacks them
         return labels | {name: (column.sizes, np.dtype(column.dtype)) for name, column in layout.columns.items()}
 
     old, new = parts(there), parts(here)

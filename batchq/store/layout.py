@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 Coordinates = dict[str, tuple]
 """For each coordinate of a result, its dimension, its values, and perhaps its attributes."""
 Seeds = Sequence[int] | np.ndarray
+POSITION = "position"  # the long_name of an index that only counts
 SLAB_BYTES = 2**24  # how much of a stored result is in memory at a time
 
 

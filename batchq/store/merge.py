@@ -65,7 +65,8 @@ def _joined(layouts: list[Layout]) -> Layout:
         name: max((layout.columns[name] for layout in layouts), key=lambda column: len(column.attributes))
         for name in layouts[0].columns
     }
-    return replace(layouts[0], seeds=seeds, columns=columns, attributes=attributes)
+    coordinates = {name: c for layout in layouts for name, c in layout.coordinates.items()}
+    return replace(layouts[0], seeds=seeds, columns=columns, coordinates=coordinates, attributes=attributes)
 
 
 def _blocks(paths: Sequence[FileName], layouts: list[Layout], merged: Layout) -> Iterator[Block]:

@@ -8,14 +8,23 @@ import numpy as np
 
 from batchq.core.divergence import is_blown, peaks
 from batchq.core.scoring import STANDARD, Scoring
+from batchq.exact.masks import forbidden
+from batchq.store.cells import place, select
+from batchq.store.labels import labels
 from batchq.store.layout import seed_parts
 
 if TYPE_CHECKING:
     import xarray as xr
 
+_MOST_WORLDS = 1000
+_MOST_MARKED = 2**28  # bytes of tables, which marking reads into memory
+
 
 def migrate(result: "xr.Dataset") -> None:
-    """Such a result does not say how its variables are scored, and calls a table diverged only if it is not finite."""
+    """Such a result does not say how its variables are scored, and calls a table diverged only if it is not finite.
+
+    It lacks the names of states and actions, and does not mark forbidden ones.
+    """
     if "mean_reward" not in result or "better" in result["mean_reward"].attrs:
         return
     for name, variable in result.data_vars.items():
@@ -23,6 +32,32 @@ def migrate(result: "xr.Dataset") -> None:
     if {"steps_run", "diverged"} <= result.keys() and "experiment" in result.attrs:
         for name in {"q", "v"} & result.keys():
             result["diverged"] = result["diverged"].copy(data=result["diverged"].values | _blown(result, name))
+        _describe_tables(result)
+
+
+def _describe_tables(result: "xr.Dataset") -> None:
+    """Add a built-in world's names for its states and actions, and mark the actions that it forbids."""
+    from batchq.store import stored  # here, because it loads xarray
+
+    if "state" not in result.dims or "world" not in stored.experiment(result):
+        return
+    cells = stored.world_cells(result)
+    if cells.size > _MOST_WORLDS:
+        return
+    places = [place(cells, index) for index in range(cells.size)]
+    worlds = [stored.single_world(select(result, where), built_in_only=True) for where in places]
+    if any(world is None for world in worlds):
+        return
+    named = labels(worlds, {str(dim): size for dim, size in result.sizes.items()})
+    result.coords.update({name: c for name, c in named.items() if name not in result.variables})
+
+    if "q" in result and worlds[0].has_masks and result["q"].nbytes <= _MOST_MARKED:
+        marks = np.zeros((cells.size, result.sizes["state"], result.sizes["action"]), bool)
+        for mark, world in zip(marks, worlds, strict=True):
+            mark[: world.n_states, : world.n_actions] = forbidden(world)
+        mask = cells.variable.set_dims({**cells.sizes, "state": marks.shape[1], "action": marks.shape[2]})
+        q = result["q"]
+        result["q"] = q.where(~mask.copy(data=marks.reshape(mask.shape)) | q.isnull(), -np.inf).transpose(*q.dims)
 
 
 def _scoring(name: str, variable: "xr.DataArray") -> Scoring:

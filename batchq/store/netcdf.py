@@ -119,7 +119,7 @@ def _lay_out(path: Path, layout: Layout) -> dict[str, int]:
     frame.to_netcdf(path, engine="h5netcdf")
     filled = [name for name, column in layout.columns.items() if column.nbytes]
     with h5netcdf.File(path, "a") as file:
-        labels = file.attrs.pop("coordinates", None)  # they belong on the variables, now that there are some
+        file.attrs.pop("coordinates", None)  # they belong on the variables, now that there are some
         for name, column in layout.columns.items():
             dtype, dims = np.dtype(column.dtype), tuple(layout.sizes(name))
             variable = file.create_variable(name, dims, np.int8 if dtype.kind == "b" else dtype)
@@ -128,8 +128,8 @@ def _lay_out(path: Path, layout: Layout) -> dict[str, int]:
                 variable.attrs["_FillValue"] = dtype.type("nan")
             if dtype.kind == "b":
                 variable.attrs["dtype"] = "bool"
-            if labels:
-                variable.attrs["coordinates"] = labels
+            if own := [str(x) for x, c in frame.coords.items() if x not in frame.dims and c.dims[0] in dims]:
+                variable.attrs["coordinates"] = " ".join(own)
             if name in filled:
                 variable[(0,) * len(dims)] = 0  # which makes HDF5 choose its place
     with h5py.File(path) as file:

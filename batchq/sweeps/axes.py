@@ -10,9 +10,7 @@ import numpy as np
 
 from batchq.core.component import Component
 from batchq.core.errors import BatchqError
-from batchq.store.layout import Coordinates
-
-POSITION = "position"
+from batchq.store.layout import POSITION, Coordinates
 
 
 def by_position(dim: str, size: int) -> tuple:
@@ -30,10 +28,11 @@ class Swept:
     """Of its coordinate in the result."""
     dim: str
     values: tuple[Any, ...]
+    static: bool
 
     @property
     def traced(self) -> bool:
-        return all(isinstance(value, float) for value in self.values)
+        return not self.static and all(isinstance(value, float) for value in self.values)
 
     def __str__(self) -> str:
         return f"the {self.path[0]}'s {'.'.join(self.path[1:])}"
@@ -45,7 +44,7 @@ class Space:
     def __init__(self, world: Component, learner: Component, taken: Collection[str]) -> None:
         self.fields = _named(
             [
-                Swept((owner, *path), "_".join(path), axis.name or "", axis.values)
+                Swept((owner, *path), "_".join(path), axis.name or "", axis.values, axis.static)
                 for owner, component in (("world", world), ("learner", learner))
                 for path, axis in component.axes().items()
             ],

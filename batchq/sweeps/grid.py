@@ -15,9 +15,9 @@ from batchq.core.errors import BatchqError
 from batchq.core.learner import Learner
 from batchq.core.program import check_role
 from batchq.core.world import World
+from batchq.store.cells import words
 from batchq.store.layout import Coordinates
 from batchq.sweeps.axes import Space, as_coordinate, by_position
-from batchq.sweeps.cells import words
 
 MAX_VARIANTS = 1000
 

@@ -14,6 +14,7 @@ from batchq.core.program import Inputs, Program, step_limit
 from batchq.core.purity import check_pure
 from batchq.core.step import Rules, Run
 from batchq.core.threefry import key_of
+from batchq.exact import masks
 from batchq.store.block import Block
 from batchq.sweeps import truth
 from batchq.sweeps.budget import Budget
@@ -46,6 +47,7 @@ class Job:
                 f"episodes={budget.episodes} would never be reached, because {self.program.world.name} has neither "
                 "an ending nor a step limit: give steps instead, or set max_episode_steps"
             )
+        self._forbidden: dict[Any, Any] = {}
         self.columns = recording.columns(self.program, budget)
         table = jax.eval_shape(self.program.values, self.program.inputs, self.program.shapes.memory)
         for name, snapshot in recording.snapshots.items():
@@ -79,6 +81,27 @@ class Job:
         exact = [[name, x.identity(self.variant)] for name, x in recording.exact.items()]
         clock = program.replan_every, budget.steps, budget.episodes, budget.ends
         return digest([code, program.addresses, self.variant.cells, self.variant.leaves, clock, exact])
+
+    def masked(self, tables: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """Some runs' tables of Q, with minus infinity for the forbidden actions. `cells` count within the variant."""
+        if not self.variant.world.has_masks:
+            return tables
+        tables = np.array(tables)
+        cells = cells if self._masks_vary else np.zeros_like(cells)
+        for cell in np.unique(cells).tolist():
+            world, _ = self.variant.at(cell)
+            if world not in self._forbidden:
+                found = masks.forbidden(world)
+                self._forbidden[world] = None if found is None else np.nonzero(np.asarray(found))
+            if (pairs := self._forbidden[world]) is not None:
+                tables[np.flatnonzero(cells == cell)[:, None], *pairs] = -np.inf
+        return tables
+
+    @functools.cached_property
+    def _masks_vary(self) -> bool:
+        world = self.variant.world
+        is_swept = self.variant.cells.size > 1 and any(isinstance(leaf, float) for leaf in jax.tree.leaves(world))
+        return is_swept and masks.varies_with_floats(world)
 
     def positions(self, block: Block) -> np.ndarray:
         """Of a block's cells, within the variant."""

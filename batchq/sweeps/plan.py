@@ -11,6 +11,7 @@ from batchq.core.fingerprints import digest
 from batchq.core.learner import Learner
 from batchq.core.world import World
 from batchq.store import describe
+from batchq.store.labels import labels
 from batchq.store.layout import Layout, widest
 from batchq.store.netcdf import FORMAT_VERSION
 from batchq.store.room import check_memory
@@ -54,6 +55,8 @@ class Plan:
         for name in own.keys() & {*columns, *coordinates}:
             raise BatchqError(f"the name {name!r} is used twice in the result: rename a recorder or an Axis")
         coordinates |= {dim: (dim, np.arange(size)) for dim, size in own.items()}
+        named = labels((job.variant.world for job in self.jobs), own)
+        coordinates |= {name: c for name, c in named.items() if name not in (*columns, *coordinates)}
         coordinates[self.budget.unit] = self.budget.unit, self.budget.ends
         return Layout(self.grid.sizes, self.seeds, columns, coordinates, self._attributes())
 

@@ -119,7 +119,10 @@ class Runner:
                 state = {f"run/{index}": np.asarray(leaf) for index, leaf in enumerate(jax.tree.leaves(run))}
                 state |= curves.state | {"next_plan": np.full(size, next_plan), "done": done, "used": used}
                 return Block(block.cells, block.seeds, curves.arrays | {"steps_run": seen.time}, state)
-        return Block(block.cells, block.seeds, curves.arrays | self._totals(inputs, run, seen))
+        totals = self._totals(inputs, run, seen)
+        if "q" in totals:
+            totals["q"] = self.job.masked(totals["q"], cells)
+        return Block(block.cells, block.seeds, curves.arrays | totals)
 
     def _stuck_steps(self, seen: Run) -> np.ndarray:
         """In episodes that met a long step limit, and in one that has gone on for as long as the default limit."""

@@ -10,7 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from batchq.store.block import Block
-from batchq.sweeps.cells import listed
+from batchq.store.cells import listed
 from batchq.sweeps.plan import Plan
 from batchq.sweeps.runner import Status
 

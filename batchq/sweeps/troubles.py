@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from batchq.sweeps.cells import named
+from batchq.store.cells import named
 
 if TYPE_CHECKING:
     import xarray as xr

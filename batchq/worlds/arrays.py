@@ -4,90 +4,161 @@ from typing import Any
 
 import numpy as np
 
-from batchq.core.errors import BatchqError, unknown
-from batchq.worlds.tabular import Entries, Tabular, check_size, tabulate
-
-_LAYOUTS = {"sas": "(state, action, next state)", "ass": "(action, state, next state)"}
+from batchq.core.errors import BatchqError
+from batchq.worlds import layouts, transitions
+from batchq.worlds.layouts import dense, is_sparse
+from batchq.worlds.tabular import Tabular, tabulate
+from batchq.worlds.transitions import Entries
 
 
 def from_arrays(
-    P: Any, R: Any, layout: str = "sas", *, terminal: Any = (), start: Any = 0, max_episode_steps: int | None = None
+    P: Any,
+    R: Any,
+    layout: str | None = None,
+    *,
+    s_indices: Any = None,
+    a_indices: Any = None,
+    terminal: Any = (),
+    start: Any = None,
+    max_episode_steps: int | None = None,
 ) -> Tabular:
-    """A world from dense or sparse arrays. A row of `P` that is all zero forbids that action.
+    """A world from dense or sparse arrays. A row of `P` that is all zero, or a reward of -inf, forbids that action.
 
     Args:
-        P: with layout "sas", (state, action, next state), or one sparse matrix with a row for each state and
-            action. With "ass", (action, state, next state), or a sparse matrix for each action.
+        P: the probabilities, as an array or a sequence of matrices. In one matrix, the first two axes are joined.
         R: for the state that is left, (state,); for each pair, (state, action); or laid out as `P` is.
-        terminal: the states in which an episode ends, as a list or a mask. So does any state with no actions.
-        start: a state, or a probability for each.
+        layout: "sas" for (state, action, next state), "ass" for (action, state, next state), or "ssa" for
+            (state, next state, action). It is needed only if the shape of `P` fits several.
+        s_indices: with `a_indices`, the state and the action of each row of `P` and entry of `R`, as in QuantEcon.
+        a_indices: see `s_indices`.
+        terminal: the states in which an episode ends, as a list or a mask. So does a state that has no actions, or
+            is absorbing and pays nothing. If `R` gives such a state a reward of its own, one more step there pays it.
+        start: a state, or a probability for each. Without it, runs start in the first state that is not an ending,
+            and exact answers cover every state.
+        max_episode_steps: where an episode is cut off.
 
     >>> from_arrays([[[0.5, 0.5]], [[0, 1]]], [1, 0], terminal=[1])
     Tabular(arrays: 2 states, 1 actions)
     """
-    if layout not in _LAYOUTS:
-        raise unknown("layout", layout, _LAYOUTS)
-    matrix, n_actions = _by_pair("P", P, layout)
-    n_states, entries = matrix.shape[1], matrix.tocoo()
-    (state, action), after = np.divmod(entries.row, n_actions), entries.col
-
-    per_transition = _is_sparse(R) or _dense("R", R).ndim == 3
-    rewards = _by_pair("R", R, layout)[0] if per_transition else _dense("R", R)
-    if per_transition and rewards.shape == matrix.shape:
-        reward = rewards[entries.row, after]
-    elif rewards.shape in ((n_states,), (n_states, n_actions)) and not per_transition:
-        reward = rewards[state] if rewards.ndim == 1 else rewards[state, action]
-    elif layout == "ass" and rewards.shape == (n_actions, n_states) and not per_transition:
-        reward = rewards[action, state]
+    P, R = layouts.gathered("P", P), layouts.gathered("R", R)
+    if s_indices is None and a_indices is None:
+        matrix, rewards = _in_a_layout(P, R, layouts.layout_of(P, layout))
     else:
-        raise BatchqError(
-            f"R must have shape ({n_states},) or ({n_states}, {n_actions}), or that of P; got {rewards.shape}"
-        )
+        matrix, rewards = _in_pairs(P, R, s_indices, a_indices)
+    n_states, n_actions = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
 
-    ends, terminal = np.bincount(state, minlength=n_states) == 0, np.asarray(terminal)
-    is_mask = terminal.dtype == bool or np.unique(terminal).size < terminal.size  # a list would not repeat itself
-    if is_mask and terminal.shape == ends.shape and np.isin(terminal, [0, 1]).all():
-        ends |= terminal.astype(bool)
-    elif not is_mask and np.isin(terminal, np.arange(n_states)).all():
-        ends[terminal.astype(int)] = True
-    else:
-        raise BatchqError(f"terminal must list states from 0 to {n_states - 1}, or have a bool for each state")
-    table = Entries(state, action, after, entries.data, np.asarray(reward, float), ends[after])
-    return tabulate(table, n_states, n_actions, start, max_episode_steps=max_episode_steps)
+    entries, ends = _entries(matrix, rewards), _terminal(terminal, n_states)
+    if (spoilt := ends[entries.state] & _is_unusable(entries, n_actions)).any():  # an ending's own rows are never used
+        entries = entries.take(~np.isin(entries.state, entries.state[spoilt]))
+    entries = transitions.checked(entries, n_states, n_actions)
+    ends |= ~entries.has_actions(n_states)
 
+    last_rewards = np.where(ends, _own_rewards(rewards, n_states), 0)
+    entries = _with_exits(entries, last_rewards, n_actions)
+    ends |= transitions.absorbing(entries, n_states)
+    entries = transitions.ending_at(entries, ends & (last_rewards == 0))
 
-def _is_sparse(value: Any) -> bool:
-    several = isinstance(value, list | tuple) or getattr(value, "dtype", None) == np.dtype(object)
-    return hasattr(value, "tocoo") or (several and any(hasattr(item, "tocoo") for item in value))
+    fields: dict[str, Any] = {"max_episode_steps": max_episode_steps, "starts_anywhere": start is None}
+    start = transitions.first_start(entries, ends) if start is None else dense("start", start)
+    return tabulate(entries, n_states, n_actions, start, **fields)
 
 
-def _dense(name: str, value: Any) -> np.ndarray:
-    try:
-        return np.asarray(value, float)
-    except (TypeError, ValueError):
-        raise BatchqError(f"{name} must be an array of numbers, with rows of one length") from None
+def _in_a_layout(P: Any, R: Any, layout: str) -> tuple[Any, Any]:
+    """P by pair, and R as (state,), as (state, action), or as a sparse matrix like P."""
+    matrix = layouts.by_pair(P, layout)
+    n_states, n_actions = sizes = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
+    if R.shape in ((n_states,), sizes):
+        return matrix, dense("R", R)
+    if R.ndim >= 2 and layouts.sizes_in(R.shape, layout) == sizes:
+        return matrix, layouts.by_pair(R, layout)
+    if R.shape in ((n_states, 1), (1, n_states)):
+        return matrix, dense("R", R).ravel()
+    if layout == "ass" and R.shape in ((n_actions, n_states), (matrix.shape[0],)):
+        return matrix, dense("R", R).reshape(n_actions, n_states).T
+    if layout == "sas" and R.shape == (matrix.shape[0],):
+        return matrix, dense("R", R).reshape(sizes)
+    raise BatchqError(f"R must have shape ({n_states},) or {sizes}, or that of P, {P.shape}; got {R.shape}")
 
 
-def _by_pair(name: str, value: Any, layout: str) -> tuple[Any, int]:
-    """A sparse matrix with a row for each state and action, and the number of actions."""
+def _in_pairs(P: Any, R: Any, s_indices: Any, a_indices: Any) -> tuple[Any, Any]:
     from scipy import sparse
 
-    if _is_sparse(value) and not hasattr(value, "tocoo"):
-        if len(shapes := {item.shape for item in value}) > 1:
-            raise BatchqError(f"the matrices of {name} differ in shape: {shapes}")
-        shape, value = (len(value), *value[0].shape), sparse.vstack(list(value))
-    else:
-        value = value if _is_sparse(value) else _dense(name, value)
-        shape = value.shape
-    if len(shape) == 2 and _is_sparse(value) and shape[0] % shape[1] == 0:
-        shape = (
-            (shape[1], shape[0] // shape[1], shape[1]) if layout == "sas" else (shape[0] // shape[1], *[shape[1]] * 2)
+    if s_indices is None or a_indices is None or P.ndim != 2:
+        raise BatchqError("for pairs of state and action, give s_indices, a_indices, and a row of P for each pair")
+    count, n_states = P.shape
+    state, action, reward = (dense(*x).ravel() for x in (("s_indices", s_indices), ("a_indices", a_indices), ("R", R)))
+    if not 0 < count == state.size == action.size == reward.size:
+        raise BatchqError(
+            f"P has {count} rows, so s_indices, a_indices and R need as many entries. "
+            f"They have {state.size}, {action.size} and {reward.size}"
         )
-    if len(shape) != 3 or shape[-1] != shape[0 if layout == "sas" else 1] or 0 in shape:
-        other = f" For {_LAYOUTS['ass']}, give layout='ass'" if layout == "sas" else ""
-        raise BatchqError(f"{name} must be {_LAYOUTS[layout]}, got shape {shape}.{other}")
-    n_states, n_actions = shape[-1], shape[1 if layout == "sas" else 0]
-    check_size(n_states, n_actions)
-    matrix = sparse.csr_array(value.reshape((-1, n_states)), dtype=float, copy=True)
+    if not np.isin(state, np.arange(n_states)).all() or not ((action >= 0) & (action % 1 == 0)).all():
+        raise BatchqError(f"s_indices must be states from 0 to {n_states - 1}, and a_indices actions from 0")
+    n_actions = int(action.max()) + 1
+    transitions.check_size(n_states, n_actions)
+    pairs = (state * n_actions + action).astype(np.int64)
+    if (repeated := np.bincount(pairs)[pairs] > 1).any():
+        raise BatchqError(f"state {state[repeated][0]:.0f}, action {action[repeated][0]:.0f} is listed twice")
+
+    rows, rewards = sparse.coo_array(P), np.full(n_states * n_actions, -np.inf)
+    rewards[pairs] = reward
+    matrix = sparse.csr_array((rows.data, (pairs[rows.row], rows.col)), (rewards.size, n_states), float)
+    return matrix, rewards.reshape(n_states, n_actions)
+
+
+def _entries(matrix: Any, rewards: Any) -> Entries:
     matrix.eliminate_zeros()
-    return matrix if layout == "sas" else matrix[np.arange(matrix.shape[0]).reshape(n_actions, -1).T.ravel()], n_actions
+    listed = matrix.tocoo()
+    if not listed.nnz:
+        raise BatchqError("P is all zero")
+    state, action = np.divmod(listed.row, matrix.shape[0] // matrix.shape[1])
+    if is_sparse(rewards):
+        reward = rewards[listed.row, listed.col]
+    else:
+        reward = rewards[state] if rewards.ndim == 1 else rewards[state, action]
+    return Entries(state, action, listed.col, listed.data, reward, np.zeros(listed.nnz, bool))
+
+
+def _is_unusable(entries: Entries, n_actions: int) -> np.ndarray:
+    pairs = entries.pairs(n_actions)
+    sums_to_one = abs(np.bincount(pairs, entries.probability) - 1) <= transitions.SUM_TOLERANCE
+    return np.asarray(~sums_to_one[pairs] | ~np.isfinite(entries.reward))
+
+
+def _terminal(terminal: Any, n_states: int) -> np.ndarray:
+    """A mask, from a mask or a list."""
+    terminal = sorted(terminal) if isinstance(terminal, set | frozenset) else terminal
+    values = dense("terminal", terminal).ravel()
+    repeats = np.unique(values).size < values.size  # which a list would not
+    is_mask = is_sparse(terminal) or np.asarray(terminal).dtype == bool or repeats
+    if is_mask and values.size == n_states and np.isin(values, [0, 1]).all():
+        return values.astype(bool)
+    if not is_mask and np.isin(values, np.arange(n_states)).all():
+        if values.size == n_states == 2:
+            raise BatchqError("terminal could be a list of states or a mask: give one state, or True and False")
+        return np.isin(np.arange(n_states), values)
+    raise BatchqError(f"terminal must list states from 0 to {n_states - 1}, or have a bool for each state")
+
+
+def _own_rewards(rewards: Any, n_states: int) -> np.ndarray:
+    """What each state pays, if rewards belong to states: R is (state,), or that repeated for each action.
+
+    One number throughout (state, action) is a cost for each step, and an ending takes no step.
+    """
+    if is_sparse(rewards):
+        return np.zeros(n_states)
+    if rewards.ndim == 1:
+        return np.asarray(rewards)
+    is_by_state = (rewards == rewards[:, :1]).all() and np.isfinite(rewards).all() and np.ptp(rewards) > 0
+    return rewards[:, 0] if is_by_state else np.zeros(n_states)
+
+
+def _with_exits(entries: Entries, last_rewards: np.ndarray, n_actions: int) -> Entries:
+    """In a terminal state that has a reward, any action collects it and ends. So it is discounted as in the books."""
+    if not np.isfinite(last_rewards).all():
+        raise BatchqError(f"state {np.argmin(np.isfinite(last_rewards))} is terminal, and its reward must be finite")
+    state = np.repeat(np.flatnonzero(last_rewards), n_actions)
+    ones = np.ones(state.size)
+    exits = state, np.arange(state.size) % n_actions, state, ones, last_rewards[state], ones.astype(bool)
+    others = entries.take(last_rewards[entries.state] == 0)
+    return Entries(*(np.concatenate(both) for both in zip(others[:6], exits, strict=True)))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from batchq.core.chance import Chance
@@ -73,6 +74,9 @@ class MaximizationBias(World):
 
     def allowed(self, state: Array) -> Array:
         return (state == B) | (jnp.arange(self.arms) < 2)
+
+    def allowed_by_state(self) -> np.ndarray:
+        return (np.arange(3)[:, None] != A) | (np.arange(self.arms) < 2)
 
     def step(self, state: Array, action: Array, chance: Chance) -> Step:
         left, gamble = (state == A) & (action == 0), state == B

@@ -1,7 +1,7 @@
 """Worlds that are drawn as a map."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
@@ -10,8 +10,9 @@ from jax import Array
 
 from batchq.core.chance import Chance
 from batchq.core.errors import BatchqError
-from batchq.core.fields import Finite, Probability, whole_number
+from batchq.core.fields import Finite, Probability
 from batchq.core.world import Step, World
+from batchq.worlds import drawings
 
 UP, RIGHT, DOWN, LEFT = range(4)
 MAX_CELLS = 1_000_000
@@ -71,7 +72,7 @@ class GridWorld(World):
 
     @property
     def layout(self) -> Layout:
-        return _layout(self.drawing, self.legend, self.wind)  # type: ignore[attr-defined]
+        return layout_of(self.drawing, self.legend, self.wind)  # type: ignore[attr-defined]
 
     @property
     def n_states(self) -> int:
@@ -107,6 +108,16 @@ class GridWorld(World):
         return Step(state, rewards[kind], terminated=any(ends) and jnp.array(ends)[kind])
 
 
+class Map(GridWorld):
+    """A grid drawn as text: what `from_map` returns."""
+
+    drawing: str
+    legend: tuple = ()  # type: ignore[misc]
+    step_reward: Finite = 0.0  # type: ignore[misc]
+    slip: Probability = 0.0  # type: ignore[misc]
+    wind: tuple = ()  # type: ignore[misc]
+
+
 def _role(character: str, cell: Cell, step_reward: float) -> str:
     if cell.wall or cell.start:
         return "wall" if cell.wall else "start"
@@ -117,16 +128,23 @@ def _role(character: str, cell: Cell, step_reward: float) -> str:
 
 
 @functools.lru_cache(maxsize=16)
-def _layout(drawing: str, own: tuple, wind: tuple) -> Layout:
+def layout_of(drawing: str, own: tuple, wind: tuple) -> Layout:
     legend = LEGEND | {character: Cell(*cell) for character, cell in own}
-    rows = ["".join(line.split()) for line in drawing.splitlines() if line.strip()]
+    rows = drawings.rows_of(drawing, legend)
+    legend.setdefault(drawings.BLANK, Cell())
     if not 0 < sum(map(len, rows)) <= MAX_CELLS:
         raise BatchqError(f"a map needs from 1 to {MAX_CELLS:,} cells, and this has {sum(map(len, rows)):,}")
     for number, line in enumerate(rows, start=1):
         if len(line) != len(rows[0]):
-            raise BatchqError(f"row {number} of the map has {len(line)} cells, and row 1 has {len(rows[0])}: {line!r}")
+            blanks = ". A blank counts as a cell" if any(drawings.BLANK in row for row in rows) else ""
+            raise BatchqError(
+                f"row {number} of the map has {len(line)} cells, and row 1 has {len(rows[0])}: {line[:200]!r}{blanks}"
+            )
         for character in (x for x in line if x not in legend and x.upper() not in legend):
-            raise BatchqError(f"row {number} of the map has {character!r}, and the legend has only {' '.join(legend)}")
+            raise BatchqError(
+                f"row {number} of the map has {character!r}, and the legend has only {' '.join(legend).strip()}. "
+                f"Say what it is, as in legend={{{character!r}: {{'wall': True}}}}"
+            )
     characters, kinds = np.unique(list("".join(rows)), return_inverse=True)
     cells, (height, width) = [legend.get(x) or legend[x.upper()] for x in characters], (len(rows), len(rows[0]))
     is_wall, is_start, is_fall = (
@@ -144,42 +162,3 @@ def _layout(drawing: str, own: tuple, wind: tuple) -> Layout:
     there = np.where(is_wall[there], here, there)
     moves = np.where(is_fall[there], starts[0], there) * len(cells) + kinds[there]
     return Layout((height, width), cells, characters.tolist(), kinds, starts.astype(np.int32), moves.astype(np.uint32))
-
-
-class Map(GridWorld):
-    """A grid drawn as text: what `from_map` returns."""
-
-    drawing: str
-    legend: tuple = ()  # type: ignore[misc]
-    step_reward: Finite = 0.0  # type: ignore[misc]
-    slip: Probability = 0.0  # type: ignore[misc]
-    wind: tuple = ()  # type: ignore[misc]
-
-
-def from_map(
-    text: str,
-    legend: Mapping[str, Cell | Mapping[str, Any]] | None = None,
-    *,
-    step_reward: Any = 0.0,
-    slip: Any = 0.0,
-    wind: Sequence[int] = (),
-) -> Map:
-    """A grid world from a drawing. `slip` and `step_reward` can be swept.
-
-    S is a start, `.` and F are floor, # is a wall, G pays 1 and ends the episode, H ends it, and C is a cliff that
-    pays -100 and leads back to the start. `legend` adds characters. A dict in it changes only the fields it names.
-
-    >>> from_map("S.# \\n ..G", legend={"G": Cell(reward=10, terminal=True)}).n_states
-    6
-    """
-    pairs = []
-    for character, cell in (legend or {}).items():
-        fields = cell._asdict() if isinstance(cell, Cell) else cell
-        if not (isinstance(character, str) and len(character.strip()) == len(character) == 1):
-            raise BatchqError(f"the legend's keys must be single characters, got {character!r}")
-        if not isinstance(fields, Mapping) or not fields.keys() <= set(Cell._fields):
-            raise BatchqError(f"the legend's {character!r} must be a Cell, or a dict of {', '.join(Cell._fields)}")
-        pairs.append((character, tuple(LEGEND.get(character, Cell())._replace(**fields))))
-    gusts = tuple(whole_number("each of wind", gust, -MAX_CELLS, MAX_CELLS) for gust in wind)
-    _layout(text, tuple(pairs), gusts)
-    return Map(drawing=text, legend=tuple(pairs), step_reward=step_reward, slip=slip, wind=gusts)

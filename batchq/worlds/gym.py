@@ -1,64 +1,197 @@
 """A world from a Gymnasium environment's table of transitions."""
 
+import inspect
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from batchq.core.calls import Call
 from batchq.core.errors import BatchqError
-from batchq.worlds.tabular import Entries, Tabular, tabulate
+from batchq.core.fields import Axis, is_sequence
+from batchq.core.numerals import TRUE_OR_FALSE
+from batchq.worlds import gym_wrappers, transitions
+from batchq.worlds.family import Family
+from batchq.worlds.gym_check import check_behaviour, reset
+from batchq.worlds.tabular import Tabular, tabulate
+from batchq.worlds.transitions import Entries
 
-_CHECKED_STEPS = 5000
+_OWN_WORLD = "Write its rules as a bq.World: docs/worlds.md has an example"
 
 
-def from_gymnasium(id: Any, **kwargs: Any) -> Tabular:
-    """Any environment with a `P` table, by its id or as an object, with its start distribution and step limit.
+def from_gymnasium(id: Any, **kwargs: Any) -> Any:
+    """An environment that has a table `P`, with its start distribution, its step limit and its wrappers.
 
-    The real environment is run for a few thousand random steps, and refused if it does what its table does not say.
+    The real environment is run for a few thousand steps, and refused if it does what its table does not say.
+
+    Args:
+        id: an id, an environment of Gymnasium or of the old gym, or a table `P[state][action]` by itself.
+        kwargs: with an id, the environment's options, in which a list is an axis. Otherwise, `max_episode_steps`
+            and `start`, which is a state or a probability for each.
     """
+    if isinstance(id, str):
+        world = _by_id(id, kwargs)
+        vars(world)["made_by"] = Call("worlds.from_gymnasium", (id,), kwargs)
+        return world
+    for name in kwargs.keys() - {"max_episode_steps", "start"}:
+        raise BatchqError(f"{name} cannot change an environment that is made already: give its id, or remake it")
+    if isinstance(id, Mapping | list | tuple):
+        return _of_a_table(id, **kwargs)
+    if not hasattr(id, "step"):
+        raise BatchqError(f"from_gymnasium takes an id, an environment or its table P, got a {type(id).__name__}")
+    return _of_an_environment(id, "its own settings", **kwargs)
+
+
+def _by_id(id: str, options: dict[str, Any]) -> Any:
     try:
         import gymnasium
     except ImportError:
         raise BatchqError('from_gymnasium needs Gymnasium: pip install ".[gymnasium]"') from None
+    options = {name: x for name, x in options.items() if name != "render_mode"}  # which changes no transition
+    defaults = _defaults(gymnasium, id)
+    axes = {name: axis for name, x in options.items() if (axis := _axis(name, x, defaults.get(name))) is not None}
+
+    def make(**cell: Any) -> Tabular:
+        given = {name: _option(name, x, defaults.get(name)) for name, x in (options | cell).items()}
+        try:
+            env = gymnasium.make(id, **given)
+        except (gymnasium.error.Error, TypeError, KeyError, ValueError, IndexError, AssertionError) as error:
+            raise BatchqError(f"Gymnasium cannot make {id}: {error}") from None
+        return _of_an_environment(env, given)
+
+    return Family.of(make, axes) if axes else make()
+
+
+def _defaults(gymnasium: Any, id: str) -> dict[str, Any]:
+    """Of an environment's options, as far as they can be found. They show what kind of value each takes."""
+    found: dict[str, Any] = {"max_episode_steps": 0}
     try:
-        env = gymnasium.make(id, **kwargs) if isinstance(id, str) else id
-    except (gymnasium.error.Error, TypeError, KeyError) as error:
-        raise BatchqError(f"Gymnasium cannot make {id}: {error}") from None
-    name, table = env.spec.id if env.spec else type(env.unwrapped).__name__, getattr(env.unwrapped, "P", None)
-    spaces: Any = env.observation_space, env.action_space
-    if table is None or not all(isinstance(space, gymnasium.spaces.Discrete) and space.start == 0 for space in spaces):
-        raise BatchqError(f"{name} has no table of transitions (P) over states and actions that count from 0")
+        spec = gymnasium.spec(id)
+        creator = spec.entry_point
+        creator = gymnasium.envs.registration.load_env_creator(creator) if isinstance(creator, str) else creator
+    except gymnasium.error.Error:  # making it will say why
+        return found
+    parameters = inspect.signature(creator).parameters.values()
+    return found | {x.name: x.default for x in parameters if x.default is not x.empty} | spec.kwargs
+
+
+def _axis(name: str, value: Any, default: Any) -> Axis | None:
+    """A list is an axis, unless the option takes a list. Then a list of lists is."""
+    if not isinstance(value, Axis) and not is_sequence(value):
+        return None
+    values = value.values if isinstance(value, Axis) else value
+    values = _frozen(values)
+    if isinstance(value, Axis) or isinstance(default, bool | int | float | str):
+        return Axis(getattr(value, "name", None), values)
+    is_nested = bool(values) and all(isinstance(item, tuple) for item in values)
+    if name == "desc":  # a map is rows of text, or rows of characters
+        is_nested = is_nested and any(len(row) > 1 for row in values[0])
+    elif not isinstance(default, list | tuple) or any(map(is_sequence, default)):
+        is_nested = False
+    return Axis(None, values) if is_nested else None
+
+
+def _frozen(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(_frozen, value)) if is_sequence(value) else value
+
+
+def _option(name: str, value: Any, default: Any) -> Any:
+    """Python takes the text "no" for true, and a map of one row for a column."""
+    if isinstance(default, bool):
+        value = TRUE_OR_FALSE.get(value.lower(), value) if isinstance(value, str) else value
+        if value not in (True, False):
+            raise BatchqError(f"{name} must be true or false, got {value!r}")
+    return value.split() if name == "desc" and isinstance(value, str) else value
+
+
+def _of_an_environment(env: Any, options: Any, start: Any = None, max_episode_steps: int | None = None) -> Tabular:
+    layers = gym_wrappers.layers(env)
+    name = getattr(getattr(layers[-1], "spec", None), "id", type(layers[-1]).__name__)
+    holder = next((layer for layer in layers if gym_wrappers.own(layer, "P") is not None), None)
+    if holder is None:
+        raise BatchqError(f"{name} has no table of transitions (P). {_OWN_WORLD}")
+    limit, paid = gym_wrappers.effects(layers, holder)
+    spaces = env.observation_space, env.action_space
+    if not all(type(space).__name__ == "Discrete" and getattr(space, "start", 0) == 0 for space in spaces):
+        raise BatchqError(f"{name} has states or actions that are not numbers from 0. {_OWN_WORLD}")
 
     n_states, n_actions = (int(space.n) for space in spaces)
-    listed = [(s, a, t, p, r, end) for s in range(n_states) for a in range(n_actions) for p, t, r, end in table[s][a]]
-    kinds = (int, int, int, float, float, bool)
-    entries = Entries(*(np.array(column, kind) for column, kind in zip(zip(*listed, strict=True), kinds, strict=True)))
-    start = getattr(env.unwrapped, "initial_state_distrib", getattr(env.unwrapped, "isd", None))
+    entries = _entries(holder.P, range(n_states), range(n_actions))
+    distinct, which = np.unique(entries.reward, return_inverse=True)
+    entries = entries._replace(reward=np.array([paid(reward) for reward in distinct.tolist()], float)[which])
+    entries = transitions.checked(entries, n_states, n_actions)
+
+    own_start = _start(env, layers, name) if start is None else None
+    check_behaviour(env, layers[-1], name, entries, limit, own_start)
+    origin = f"{name} with {options}" if options else f"gymnasium:{name}"
+    fields: dict[str, Any] = {"max_episode_steps": max_episode_steps or limit, "origin": origin}
+    return tabulate(entries, n_states, n_actions, own_start if start is None else start, **fields)
+
+
+def _start(env: Any, layers: list[Any], name: str) -> Any:
+    for layer in layers:
+        for attribute in ("initial_state_distrib", "isd"):
+            if (start := gym_wrappers.own(layer, attribute)) is not None:
+                return start
+    seen = {reset(env, seed) for seed in range(200)}
+    if len(seen) > 1:
+        raise BatchqError(f"{name} starts at random, and has no initial_state_distrib to say how: give start")
+    return seen.pop()
+
+
+def _of_a_table(table: Any, start: Any = None, max_episode_steps: int | None = None) -> Tabular:
+    """Its states and actions may be numbers from 0, or any other keys."""
+    try:
+        rows = _keyed(table)
+        actions = _in_order({action: None for row in rows.values() for action in _keyed(row)})
+        successors = (x[1] for row in rows.values() for outcomes in _keyed(row).values() for x in outcomes)
+        states = _in_order(dict.fromkeys([*rows, *successors]))
+    except (TypeError, IndexError, KeyError):
+        raise _bad_table() from None
+    entries = transitions.checked(_entries(table, states, actions), len(states), len(actions))
+    ends = transitions.absorbing(entries, len(states)) | ~entries.has_actions(len(states))
+
+    fields: dict[str, Any] = {"max_episode_steps": max_episode_steps, "starts_anywhere": start is None}
+    fields["origin"] = "a table P"
+    if not (isinstance(states, range) and isinstance(actions, range)):
+        fields["labels"] = tuple(map(str, states)), tuple(map(str, actions))
     if start is None:
-        seen = {int(env.reset(seed=seed)[0]) for seed in range(200)}
-        if len(seen) > 1:
-            raise BatchqError(f"{name} starts at random, and has no initial_state_distrib to say how")
-        start = seen.pop()
+        start = transitions.first_start(entries, ends)
+    elif not isinstance(start, list | np.ndarray) and start in states:
+        start = states.index(start)
+    return tabulate(transitions.ending_at(entries, ends), len(states), len(actions), start, **fields)
 
-    limit = env.spec.max_episode_steps if env.spec else None
-    origin = (
-        f"gymnasium:{name}" if isinstance(id, str) and not kwargs else f"{name} with {kwargs or 'its own settings'}"
+
+def _in_order(keys: dict[Any, None]) -> Sequence[Any]:
+    if not all(isinstance(key, int | np.integer) for key in keys):
+        return list(keys)
+    return range(len(keys)) if sorted(keys) == list(range(len(keys))) else sorted(keys)
+
+
+def _keyed(items: Any) -> Mapping[Any, Any]:
+    return items if isinstance(items, Mapping) else dict(enumerate(items))
+
+
+def _entries(table: Any, states: Sequence[Any], actions: Sequence[Any]) -> Entries:
+    """An action that the table leaves out of a state is forbidden there."""
+    state_of, action_of = ({key: index for index, key in enumerate(keys)} for keys in (states, actions))
+    try:
+        listed = [
+            (state_of[state], action_of[action], state_of[after], float(p), float(reward), bool(ended and ended[0]))
+            for state, row in _keyed(table).items()
+            for action, outcomes in _keyed(row).items()
+            for p, after, reward, *ended in outcomes
+        ]
+    except (TypeError, ValueError, KeyError):
+        raise _bad_table() from None
+    if not listed:
+        raise _bad_table()
+    return Entries(*map(np.array, zip(*listed, strict=True)))
+
+
+def _bad_table() -> BatchqError:
+    return BatchqError(
+        "P[state][action] must be a list of (probability, next state, reward, terminated), over the environment's "
+        "states and actions. For arrays of probabilities, use from_arrays"
     )
-    world = tabulate(entries, n_states, n_actions, start, max_episode_steps=limit, origin=origin)
-    _check_behaviour(env, name, {entry[:3] + entry[4:] for entry in listed if entry[3] > 0}, limit, n_actions)
-    return world.remembering(Call("worlds.from_gymnasium", (id,), kwargs)) if isinstance(id, str) else world
-
-
-def _check_behaviour(env: Any, name: str, possible: set[tuple], limit: int | None, n_actions: int) -> None:
-    if getattr(env.unwrapped, "fickle_passenger", False):  # too rare under random actions to count on seeing
-        raise BatchqError(f"{name} does something that its table leaves out: its fickle passenger changes destination")
-    state, length = env.reset(seed=0)[0], 0
-    for action in np.random.default_rng(0).integers(n_actions, size=_CHECKED_STEPS).tolist():
-        after, reward, terminated, truncated, _ = env.step(action)
-        length += 1
-        if (state, action, after, reward, terminated) not in possible or (truncated and length != limit):
-            raise BatchqError(
-                f"{name} does something that its table leaves out: action {action} in state {state} gave "
-                f"state {after}, reward {reward}, terminated={terminated}, truncated={truncated}"
-            )
-        state, length = (env.reset()[0], 0) if terminated or truncated else (after, length)

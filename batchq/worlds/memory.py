@@ -70,6 +70,10 @@ class WithMemory(World):
     def allowed(self, state: tuple[Any, Array]) -> Array:
         return jnp.tile(jnp.asarray(self.world.allowed(state[0])), 1 << self.bits)
 
+    def allowed_by_state(self) -> Any:
+        own = self.world.allowed_by_state()
+        return None if own is None else jnp.tile(own, (1 << self.bits, 1 << self.bits))
+
     def step(self, state: tuple[Any, Array], action: Array, chance: Chance) -> Step:
         flips, action = divmod(action, self.world.n_actions)
         step = CheckedWorld(self.world).step(state[0], action, chance)

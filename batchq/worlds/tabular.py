@@ -1,8 +1,8 @@
 """Worlds that are a table of transitions. A step takes one draw from an alias table, whatever the table's size."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Annotated, Any, ClassVar, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,20 +13,10 @@ from batchq.core.chance import Chance
 from batchq.core.errors import BatchqError
 from batchq.core.fields import Range
 from batchq.core.world import Step, World
+from batchq.worlds.transitions import Entries, Namer, by_numbers, check_size
 
-MAX_PAIRS, MAX_ENTRIES = 10_000_000, 20_000_000
-SUM_TOLERANCE = 2e-4  # so that three times 0.3333 will do
-
-
-class Entries(NamedTuple):
-    """One entry for each way that a step can go. A successor may appear twice, with different rewards."""
-
-    state: np.ndarray
-    action: np.ndarray
-    next_state: np.ndarray
-    probability: np.ndarray
-    reward: np.ndarray
-    terminated: np.ndarray
+_START_TOLERANCE = 2e-3  # so that three times 0.333 will do
+_ALIAS_PART = 2**14  # rows at a time, since Python's lists take far more memory than arrays
 
 
 class Tabular(World):
@@ -48,6 +38,8 @@ class Tabular(World):
     max_episode_steps: int | None = None  # type: ignore[misc]
     labels: tuple | None = None
     origin: str = "arrays"
+    starts_anywhere: bool = False
+    """Whether exact answers cover the states that the start does not lead to. They do if no start was given."""
 
     made_by: ClassVar[Call | None] = None
     """The importer's call, if repeating it gives this world. It is no field, and no part of the world's identity."""
@@ -83,6 +75,14 @@ class Tabular(World):
     def has_masks(self) -> bool:
         return self.mask is not None
 
+    def allowed_by_state(self) -> Any:
+        return self.mask
+
+    def any_state(self, chance: Chance) -> Step:
+        state = chance.integer(self.n_states)
+        counts = jnp.asarray(self.spans)[:-1, 1].reshape(self.n_states, self.n_actions)
+        return Step(state, terminated=counts[state].sum() == 0)
+
     def _entry(self, row: Any, chance: Chance) -> Array:
         first, count = jnp.asarray(self.spans)[row]
         drawn = first + chance.integer(count)
@@ -101,51 +101,36 @@ class Tabular(World):
         return Step(arrival >> 1, jnp.asarray(self.reward)[entry], self.shape[2] and arrival & 1 == 1)
 
 
-def check_size(n_states: int, n_actions: int, entries: int = 0) -> None:
-    if n_states * n_actions > MAX_PAIRS or entries > MAX_ENTRIES:
-        raise BatchqError(f"a table may have {MAX_PAIRS:,} pairs of state and action, and {MAX_ENTRIES:,} transitions")
-
-
 def tabulate(
-    entries: Entries,
-    n_states: int,
-    n_actions: int,
-    start: Any,
-    name: Callable[[np.ndarray], str] | None = None,
-    **fields: Any,
+    entries: Entries, n_states: int, n_actions: int, start: Any, name: Namer = by_numbers, **fields: Any
 ) -> Tabular:
-    """Check a table, and make it a world. A pair with no entries is forbidden.
+    """A world from entries that are `checked`. A pair with no entries is forbidden.
 
-    `start` is a state, or a probability for each. `name(indices)` says which state and action some entries are of.
+    `start` is a state, or a probability for each.
     """
-    check_size(n_states, n_actions, entries.state.size)
-    name = name or (lambda at: f"state {entries.state[at[0]]}, action {entries.action[at[0]]}")
-    p, rows = entries.probability, entries.state.astype(np.int64) * n_actions + entries.action
-    for at in np.flatnonzero(~((p >= 0) & (p <= 1 + SUM_TOLERANCE))):
-        raise BatchqError(f"{name(np.array([at]))}: a probability must be between 0 and 1, got {p[at]}")
-    for at in np.flatnonzero(~np.isfinite(entries.reward) & (p > 0)):
-        raise BatchqError(f"{name(np.array([at]))}: a reward must be finite, got {entries.reward[at]}")
-    totals, mask = np.bincount(rows, p, n_states * n_actions), np.bincount(rows, minlength=n_states * n_actions) > 0
-    for row in np.flatnonzero(mask & (abs(totals - 1) > SUM_TOLERANCE)):
-        raise BatchqError(f"{name(np.flatnonzero(rows == row))}: the probabilities sum to {totals[row]:.6g}, not 1")
-    mask = mask.reshape(n_states, n_actions)
-    has_actions = np.asarray(mask.any(axis=1))
-    for at in np.flatnonzero((p > 0) & ~entries.terminated & ~has_actions[entries.next_state]):
-        raise BatchqError(f"{name(np.array([at]))}: it leads to a state that has no actions, and is not terminated")
+    has_actions = entries.has_actions(n_states)
+    if (lost := ~entries.terminated & ~has_actions[entries.next_state]).any():
+        culprit = name(entries.take([lost.argmax()]))
+        raise BatchqError(
+            f"{culprit}: it leads to a state that has no actions, and is not terminated. "
+            "Check the next state, or mark the ending"
+        )
 
     start = _start(start, has_actions)
-    order, starts = np.flatnonzero(p > 0), np.flatnonzero(start)
-    order = order[np.argsort(rows[order], kind="stable")]
-    counts = np.append(np.bincount(rows[order], minlength=mask.size), starts.size)
-    spans = np.column_stack([np.cumsum(counts) - counts, counts]).astype(np.int32)
-    keep, alias = _alias_tables(np.append(p[order] / totals[rows[order]], start[starts]), spans)
+    pairs, starts = entries.pairs(n_actions), np.flatnonzero(start)
+    order = np.argsort(pairs, kind="stable") if (np.diff(pairs) < 0).any() else slice(None)
+    counts = np.append(np.bincount(pairs, minlength=n_states * n_actions), starts.size).astype(np.int32)
+    spans = np.column_stack([np.cumsum(counts, dtype=np.int32) - counts, counts])
+    mask = counts[:-1].reshape(n_states, n_actions) > 0
+    p = np.append((entries.probability / np.bincount(pairs, entries.probability)[pairs])[order], start[starts])
+    keep, alias = _alias_tables(p, spans)
     return Tabular(
         spans=spans,
         keep=keep,
         alias=alias,
-        arrival=np.append(2 * entries.next_state[order] + entries.terminated[order], 2 * starts).astype(np.int32),
-        reward=entries.reward[order].astype(float),
-        shape=(int(n_states), int(n_actions), bool(entries.terminated[order].any())),
+        arrival=np.append((2 * entries.next_state + entries.terminated)[order], 2 * starts).astype(np.int32),
+        reward=np.asarray(entries.reward[order], float),
+        shape=(int(n_states), int(n_actions), bool(entries.terminated.any())),
         mask=None if mask[has_actions].all() else mask,
         certain=bool((counts[:-1] == 1).all()),
         **fields,
@@ -153,10 +138,14 @@ def tabulate(
 
 
 def _start(start: Any, has_actions: np.ndarray) -> np.ndarray:
-    given = np.asarray(start)
-    weights = 1.0 * (np.arange(has_actions.size) == given) if given.ndim == 0 else given.astype(float)
-    if weights.shape != has_actions.shape or not ((weights >= 0).all() and abs(weights.sum() - 1) <= SUM_TOLERANCE):
-        raise BatchqError(f"start must be a state from 0 to {has_actions.size - 1}, or a probability for each state")
+    wanted = f"start must be a state from 0 to {has_actions.size - 1}, or a probability for each state"
+    try:
+        given = np.asarray(start, float)
+    except (TypeError, ValueError):
+        raise BatchqError(wanted) from None
+    weights = 1.0 * (np.arange(has_actions.size) == given) if given.ndim == 0 else given.ravel()
+    if weights.shape != has_actions.shape or not ((weights >= 0).all() and abs(weights.sum() - 1) <= _START_TOLERANCE):
+        raise BatchqError(wanted)
     if weights[~has_actions].any():
         raise BatchqError("start must not be a state that has no actions")
     return weights / weights.sum()
@@ -164,16 +153,26 @@ def _start(start: Any, has_actions: np.ndarray) -> np.ndarray:
 
 def _alias_tables(p: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Walker's method: entries below their row's mean are topped up from one above it, until all are level."""
-    keep, alias = (p * np.repeat(spans[:, 1], spans[:, 1])).tolist(), list(range(p.size))
-    for first, count in spans[spans[:, 1] > 1].tolist():
-        low, high = ([i for i in range(first, first + count) if (keep[i] < 1) == side] for side in (True, False))
+    keep, alias = p * np.repeat(spans[:, 1], spans[:, 1]), np.arange(p.size, dtype=np.int32)
+    for counts, first in ((spans[at : at + _ALIAS_PART, 1], spans[at, 0]) for at in range(0, len(spans), _ALIAS_PART)):
+        part = slice(first, first + counts.sum())
+        keep[part], own = _level(keep[part].tolist(), counts)
+        alias[part] = first + np.array(own, np.int32)
+    return keep.clip(0, 1, out=keep), alias
+
+
+def _level(keep: list[float], counts: np.ndarray) -> tuple[list[float], list[int]]:
+    alias, ends = list(range(len(keep))), np.cumsum(counts)
+    for first, end in np.column_stack([ends - counts, ends])[counts > 1].tolist():
+        low = [i for i in range(first, end) if keep[i] < 1]
+        high = [i for i in range(first, end) if keep[i] >= 1]
         while low and high:
-            short, alias_of_short = low.pop(), high[-1]
-            alias[short] = alias_of_short
-            keep[alias_of_short] -= 1 - keep[short]
-            if keep[alias_of_short] < 1:
+            short, donor = low.pop(), high[-1]
+            alias[short] = donor
+            keep[donor] -= 1 - keep[short]
+            if keep[donor] < 1:
                 low.append(high.pop())
-    return np.clip(keep, 0, 1), np.array(alias, np.int32)
+    return keep, alias
 
 
 class Garnet(World):

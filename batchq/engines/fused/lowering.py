@@ -30,6 +30,7 @@ FEW = 8  # cells; an array of no more is indexed by comparing, not by address
 
 _SAME_CELLS = ("reshape", "squeeze", "copy", "stop_gradient", "convert_element_type")
 # Parameters that make no difference to the numbers. Any other that a rule does not take must be empty.
+_OF_NOTHING = {"reduce_sum": 0, "reduce_prod": 1, "reduce_or": 0}
 _HINTS = {"weak_type", "sharding", "out_sharding", "indices_are_sorted", "unique_indices", "unroll"}
 
 
@@ -102,6 +103,8 @@ class Lowering:
             return _given(REARRANGEMENTS[name], eqn)(first)  # a view, which may be a mask for whole tables
         if name not in (*RULES, *FOLDS, *REARRANGEMENTS):
             raise Unsupported("no rule for this primitive")
+        if name in _OF_NOTHING and first.size == 0:
+            return np.full(result.shape, _OF_NOTHING[name], result.dtype)
         arrays = [self.vectors(x) for x in operands]
         if name in RULES:
             return each(functools.partial(_given(RULES[name], eqn), b), *arrays)

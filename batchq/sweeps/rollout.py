@@ -19,13 +19,14 @@ from batchq.core.sampler import blocks, in_order
 from batchq.core.step import Rules, Run
 from batchq.core.threefry import key_of
 from batchq.core.world import World
+from batchq.exact import masks
 
 
 class Rollout(NamedTuple):
     """One run. Under `jit`, the parts that you do not use cost nothing."""
 
     q: Array
-    """The learner's final table."""
+    """The learner's final table. A forbidden action is minus infinity, as in a sweep's result."""
     mean_reward: Array
     transitions: Transition
     """Every step, along the first axis of each field."""
@@ -89,4 +90,6 @@ def rollout(
     result = jax.jit(whole_run)(program.inputs._replace(key=tuple(word[0] for word in key_of(seeds))))
     if not isinstance(result.fault.code, jax.core.Tracer) and result.fault.code:
         raise program.explain(result.fault, int(seeds[0]))
+    if result.q.ndim == 2 and (forbidden := masks.forbidden(world)) is not None:
+        result = result._replace(q=jnp.where(forbidden & (result.fault.code == 0), -jnp.inf, result.q))
     return result._replace(mean_reward=result.mean_reward / steps)

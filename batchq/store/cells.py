@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from batchq.core.errors import BatchqError, unknown
-from batchq.sweeps.axes import POSITION
+from batchq.store.layout import POSITION
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -10,7 +10,7 @@ import xarray as xr
 from batchq.core.component import Component
 from batchq.core.errors import BatchqError
 from batchq.core.fields import Axis
-from batchq.sweeps.cells import flat
+from batchq.store.cells import flat
 from batchq.worlds import WithMemory
 
 
