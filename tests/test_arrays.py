@@ -143,6 +143,7 @@ def test_the_alias_tables_give_back_the_probabilities():
     assert_allclose(model.start, p[0, 0, model.observed], atol=1e-14)
 
 
+@pytest.mark.slow
 def test_one_action_runs_fused():
     world, options = from_arrays([[0.5, 0.5], [1, 0]], [1, 2]), {"seeds": 3, "steps": 50}
     for learner in (QLearning(), bq.learners.DoubleQ(explore=bq.Boltzmann()), bq.learners.DynaQ(), bq.learners.TD0()):

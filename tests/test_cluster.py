@@ -36,6 +36,7 @@ def client(tmp_path_factory):
         yield client
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_local_bits_whatever_befalls_it(client, batchq):
     # A world from a script, with parameters that are not its defaults, and a recorder that is a closure.
     Path("script.py").write_text(SOURCE)

@@ -15,6 +15,7 @@ PAIRS = [(world, bq.learners.ExpectedSarsa()) for world in [*WORLDS, Corridor(),
 ]
 pairs = pytest.mark.parametrize(("world", "learner"), PAIRS, ids=name)
 STEPS = 600
+QUICK = {"Track", "Cliff", "MaximizationBias", "Sarsa", "DynaQ", "TD0"}
 
 
 @pytest.mark.parametrize("component", [*WORLDS, *LEARNERS], ids=name)
@@ -33,7 +34,11 @@ def test_a_world_labels_every_state_and_action(world):
     assert len(set(world.action_labels)) == world.n_actions
 
 
-@pairs
+@pytest.mark.parametrize(
+    ("world", "learner"),
+    [pytest.param(*pair, marks=() if {*map(name, pair)} & QUICK else pytest.mark.slow) for pair in PAIRS],
+    ids=name,
+)
 def test_a_run_in_a_sweep_is_the_run_that_rollout_gives_and_its_steps_add_up(world, learner, x64):
     result = bq.sweep(world, learner, seeds=[3, 7, 11], steps=STEPS, windows=3, record=["visits"])
     table = result["q" if "q" in result else "v"]
@@ -58,6 +63,7 @@ def test_a_run_in_a_sweep_is_the_run_that_rollout_gives_and_its_steps_add_up(wor
 
 
 @pytest.mark.parametrize("learner", LEARNERS, ids=name)
+@pytest.mark.slow
 def test_a_learner_stands_still_while_others_finish_their_episodes(learner):
     engine = "scan" if name(learner) in ("Sarsa", "DynaQ", "ModelBased") else "auto"  # cells, a loop, and plans
     together = bq.sweep(Shop(), learner, seeds=40, episodes=30, windows=7, engine=engine).sel(seed=5)

@@ -30,6 +30,7 @@ def kill_many(kind, kills, folder):
     return [left / "out.nc" for left in sorted(folder.glob("killed-*"))]
 
 
+@pytest.mark.slow
 def test_sigkill_at_random_moments_of_a_growing_sweep(tmp_path, caplog):
     remains, finished = kill_many("sweep", 16, tmp_path), 0
     assert len(remains) == 16 and any(list(out.parent.rglob("*.draft")) for out in remains)
@@ -44,6 +45,7 @@ def test_sigkill_at_random_moments_of_a_growing_sweep(tmp_path, caplog):
     assert list(contents(tmp_path / "live")) == [tmp_path / "live/out.nc"] and "damaged" not in caplog.text
 
 
+@pytest.mark.slow
 def test_sigkill_at_random_moments_of_a_merge(tmp_path):
     parts = [tmp_path / "a.nc", tmp_path / "b.nc"]
     whole().isel(seed=slice(8)).to_netcdf(parts[0])

@@ -98,6 +98,7 @@ def test_the_same_bits_over_a_million_steps(world, learner, options):
     ],
     ids=name,
 )
+@pytest.mark.slow
 def test_the_same_bits_with_masks_loops_recorders_and_plans(world, learner, budget):
     assert_engines_agree(world, learner, seeds=50, record=RECORD, **budget)
 

@@ -40,6 +40,7 @@ def test_a_card_s_kernel_flushes_tiny_values_as_the_cpu_does():
 
 
 @pytest.mark.parametrize("budget", [{"steps": 150, "windows": [3, 140]}, {"episodes": 20}])
+@pytest.mark.slow
 def test_auto_is_the_unrolled_scan_on_a_card_and_equals_the_cpu(budget):
     def run():
         return bq.sweep(Shop(), ExpectedSarsa(), seeds=9, device="cpu", threads=1, **budget)
@@ -80,6 +81,7 @@ def test_the_ptx_assembles_and_rounds_every_operation(world, learner):
         assert spilt == 0 or hasattr(learner, "lam")  # traces keep a whole table in registers
 
 
+@pytest.mark.slow
 def test_several_devices_share_the_blocks():
     script = """if True:
         import threading, jax, batchq as bq

@@ -101,6 +101,7 @@ def test_refused(make, reason):
         make()
 
 
+@pytest.mark.slow
 def test_a_list_in_an_option_is_an_axis(batchq):
     options = {"seeds": 3, "episodes": 30, "windows": 2}
     lakes = from_gymnasium("FrozenLake-v1", success_rate=[0.5, 1.0], desc=[["SF", "HG"], ["SFG"]])

@@ -166,6 +166,7 @@ def indexing(table, i, j):
 
 @pytest.mark.parametrize("home", ["registers", "table", "constant"])
 @pytest.mark.parametrize("dtype", ["int32", "uint32", "int64"])
+@pytest.mark.slow
 def test_indices_out_of_range(home, dtype):
     i, j = (x[np.random.default_rng(0).permutation(x.size)[:96]] for x in pairs(dtype))
     tables = np.arange(96 * 12.0).reshape(96, 4, 3)

@@ -37,6 +37,7 @@ def smaller(world):
 
 
 @pytest.mark.parametrize("world", [*map(smaller, ENUMERABLE), Corridor(), Shop(), Dice()], ids=name)
+@pytest.mark.slow
 def test_sampled_transitions_have_the_model_s_frequencies(world, x64):
     model, checked, n = search.model(world), CheckedWorld(world), 4000
     nodes, actions = np.nonzero(model.allowed & ~model.terminal[:, None])

@@ -12,6 +12,7 @@ planners = pytest.mark.parametrize("planner", ["value_iteration", "policy_iterat
 
 @planners
 @pytest.mark.parametrize("gamma", [0.9, 1])
+@pytest.mark.slow
 def test_its_plan_is_the_exact_solution_of_what_it_has_counted(planner, gamma, x64):
     learner = ModelBased(gamma, epsilon=1, replan_every=500, planner=planner)
     run = bq.rollout(bq.worlds.Trap() if gamma == 1 else bq.worlds.Track(), learner, 0, 2000)

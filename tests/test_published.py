@@ -28,6 +28,7 @@ SPREAD = {  # mean and sd of 256 runs of a separate plain loop
 
 
 @pytest.mark.parametrize(("name", "ties"), SPREAD)
+@pytest.mark.slow
 def test_the_spread_over_seeds_on_neal_s_tracks(name, ties):
     mean, sd = SPREAD[name, ties]
     rewards = neal_spread.run(name, seeds=64, ties=ties).mean_reward.values
@@ -76,6 +77,7 @@ def test_td0_reaches_the_exact_v():
     assert within(v.mean("seed"), exact, v.std("seed") / 64**0.5) and v.std("seed").max() < 0.01 * exact.min()
 
 
+@pytest.mark.slow
 def test_a_bit_of_memory_wins_back_part_of_what_hiding_the_marks_costs(monkeypatch):
     for name in ("MarkedTrack", "MemoryTrack"):
         world, alpha, _, his = neal_spread.LECTURE[name]
@@ -85,6 +87,7 @@ def test_a_bit_of_memory_wins_back_part_of_what_hiding_the_marks_costs(monkeypat
     assert remembered.max() < bq.best_reward_rate(bq.worlds.MarkedTrack(size=6))
 
 
+@pytest.mark.slow
 def test_the_two_studies_in_small():
     memory = memory_study.run(seeds=4, steps=20_000)
     assert bq.stats.best(memory).params["epsilon"] < 0.2  # exploring walks into the penalty
@@ -99,6 +102,7 @@ def test_the_cliff_in_the_long_run():
         assert within(runs.mean("seed"), published, runs.std("seed") / 4**0.5, slack=0.5)
 
 
+@pytest.mark.slow
 def test_figure_2_6_on_the_bandit():
     rewards = bandit.run(seeds=1000)
     for (name, at), published in bandit.PUBLISHED.items():

@@ -113,6 +113,7 @@ TARGETS = [
 
 
 @pytest.mark.parametrize("batch", range(len(TARGETS)))
+@pytest.mark.slow
 def test_random_steps(batch, canaries, x64):
     lowered = 0
     for seed in range(8 * batch, 8 * batch + 5):

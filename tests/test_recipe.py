@@ -123,11 +123,13 @@ def check(result, batchq):
 
 
 @pytest.mark.parametrize("kind", WORLD_KINDS)
+@pytest.mark.slow
 def test_each_kind_of_world(kind, batchq):
     check(run(WORLD_KINDS[kind]()), batchq)
 
 
 @pytest.mark.parametrize("kind", LEARNER_KINDS)
+@pytest.mark.slow
 def test_each_kind_of_learner(kind, batchq):
     check(run(learner=LEARNER_KINDS[kind]()), batchq)
 

@@ -10,6 +10,7 @@ from batchq.learners import TD0, QLearning, Sarsa
 from batchq.schedules import VisitDecay
 
 
+@pytest.mark.slow
 def test_any_run_of_a_stored_result(tmp_path):
     learners = {"s": Sarsa(alpha=VisitDecay(power=[0.6, 1])), "q": QLearning(ties=["first", "last"]), "v": TD0()}
     world, options = bq.worlds.Track(size=[4, 6]), {"max_episode_steps": 7, "dtype": "float32", "windows": 1}

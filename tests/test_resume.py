@@ -23,6 +23,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_a_stopped_sweep_carries_on_part_way_on_other_threads(case, tmp_path):
     world, learner, options = CASES[case]
     run, out = functools.partial(bq.sweep, world, learner, seeds=37, windows=8, **options), tmp_path / "a.nc"

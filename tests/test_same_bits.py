@@ -47,6 +47,7 @@ class Mixer(bq.World):
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.slow
 def test_with_wide_arithmetic(dtype):
     one, many = (bq.sweep(Mixer(), ExpectedSarsa(), seeds=n, steps=200, dtype=dtype, engine="scan") for n in (1, 75))
     assert many.q.dtype == dtype and many.mean_reward.dtype == np.float64

@@ -94,6 +94,7 @@ def test_stuck_cells_are_named_while_the_sweep_runs(monkeypatch):
         bq.sweep(from_map("SG"), Scribe(action=bq.Axis("move", [1, 0])), seeds=2, episodes=10**6, windows=1)
 
 
+@pytest.mark.slow
 def test_an_estimate_sees_runs_that_get_stuck_late():
     class Tiring(Scribe):
         def act(self, memory, observation, chance):
@@ -112,6 +113,7 @@ def test_infinite_regret_is_explained_and_a_horizon_mends_it(batchq):
 
 
 @pytest.mark.parametrize("field", ["mean", "low", "max", "sd", "missing", "difference", "share", "policy"])
+@pytest.mark.slow
 def test_a_field_may_have_the_name_of_a_statistic(field):
     world = MaximizationBias(mean=bq.Axis(field, [-0.1, 0.1]))
     result = bq.sweep(world, QLearning(alpha=[0.1, 0.5]), seeds=3, episodes=5)
