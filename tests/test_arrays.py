@@ -26,7 +26,7 @@ def test_every_form_gives_the_same_world():
         from_arrays(sas, each),
         from_arrays(sas.swapaxes(1, 2), each.swapaxes(1, 2)),
         from_arrays(objects, WOOD.T),
-        from_arrays(sparse.csr_array(sas.reshape(6, 3)), sparse.csr_matrix(WOOD)),
+        from_arrays(sparse.csr_array(sas.reshape(6, 3)), sparse.csr_matrix(WOOD), "sas"),
         from_arrays(FOREST.reshape(6, 3), WOOD.T.ravel(), "ass"),
         from_arrays(list(map(sparse.csr_matrix, FOREST)), list(map(sparse.lil_matrix, each.swapaxes(0, 1)))),
         from_arrays(sparse.coo_array(sas), sparse.coo_array(each)),
@@ -72,6 +72,16 @@ def test_a_terminal_state_s_reward_is_paid_and_discounted():
     for _ in range(100):
         v = r + 0.5 * (p @ v).max(axis=1)
     assert_allclose(bq.solve(from_arrays(p, r), 0.5).v, v)
+
+
+def test_an_ending_s_row_of_rewards_is_its_own_unless_it_repeats_the_cost_of_a_step():
+    p = np.eye(3)[[[1, 0], [2, 0], [2, 2]]]
+    for rewards, values in (
+        (-1, [-2, -1, 0]),
+        ([[-1, -2], [-1, -1], [-1, -1]], [-2, -1, 0]),
+        ([[-1, -2], [-1, -1], [9, 9]], [7, 8, 9]),
+    ):
+        assert bq.solve(from_arrays(p, rewards, terminal=[2]), 1).v.tolist() == values
 
 
 def test_with_no_start_every_state_is_solved_and_an_absorbing_state_ends():
@@ -127,6 +137,8 @@ def test_a_tiny_loss_is_no_tie():
         (lambda: from_arrays(np.ones((2, 1, 2)) / 2, np.zeros(5)), "R must have shape"),
         (lambda: from_arrays(np.eye(2)[[0, 1, 1]], [1, 0, 2]), "s_indices and a_indices"),
         (lambda: from_arrays(np.eye(2), [1, 2], s_indices=[0, 0], a_indices=[1, 1]), "action 1 is listed twice"),
+        (lambda: from_arrays(sparse.vstack(list(map(sparse.csr_array, FOREST))), WOOD), "rows needs a layout"),
+        (lambda: from_arrays(FOREST, np.ma.masked_equal(WOOD, 4)), "masked array"),
         (lambda: from_arrays(np.eye(2), [1, -np.inf]), "leaves this state with none"),
         (lambda: from_arrays(np.eye(2), [1, 1], terminal=[0, 1]), "a list of states or a mask"),
     ],

@@ -1,5 +1,7 @@
 """Worlds from Gymnasium."""
 
+import itertools
+import json
 import re
 
 import gymnasium
@@ -70,6 +72,12 @@ class Generous(FrozenLakeEnv):
         return state, 10 * reward, *rest
 
 
+class Steady(FrozenLakeEnv):
+    def step(self, action):
+        _, self.s, reward, terminated = self.P[self.s][action][0]
+        return self.s, reward, terminated, False, {}
+
+
 class Elsewhere(FrozenLakeEnv):
     def reset(self, **options):
         super().reset(**options)
@@ -91,6 +99,8 @@ class Elsewhere(FrozenLakeEnv):
         (lambda: from_gymnasium(wrappers.Autoreset(far())), "the wrapper Autoreset"),
         (lambda: from_gymnasium(wrappers.TransformReward(far(), np.random.normal)), "not a function of the reward"),
         (lambda: from_gymnasium(Generous(desc=FAR, is_slippery=False)), "action 2 in state 10 gave"),
+        (lambda: from_gymnasium(Steady()), "does not follow its table"),
+        (lambda: from_gymnasium({0: {0: [(1.0, -1.0, 0, False)]}}), "leads to -1.0, which is not one of its states"),
         (lambda: from_gymnasium(Elsewhere()), "starts in state 2"),
         (lambda: from_gymnasium({0: {0: [0.5, 0.5]}}), "use from_arrays"),
         (lambda: bq.solve(from_gymnasium("FrozenLake-v1", is_slippery=[True, False]), 1), "is_slippery is a list"),
@@ -116,6 +126,8 @@ def test_a_list_in_an_option_is_an_axis(batchq):
 
 
 def test_a_table_is_found_wherever_it_is():
+    turns = itertools.count()
+
     class Plain(gymnasium.Env):
         observation_space, action_space = gymnasium.spaces.Discrete(2), gymnasium.spaces.Discrete(1)
 
@@ -123,7 +135,7 @@ def test_a_table_is_found_wherever_it_is():
             return 0, {}
 
         def step(self, action):
-            return 1, 3.0, True, False, {}
+            return *TABLE[0][0][next(turns) % 2][1:], False, {}
 
     class Modelled(gymnasium.Wrapper):
         P = TABLE
@@ -137,9 +149,16 @@ def test_a_table_is_found_wherever_it_is():
             return 0
 
         def step(self, action):
-            return 1, 3.0, True, {}
+            return *TABLE[0][0][next(turns) % 2][1:], {}
 
-    named = {"here": {"go": [(0.5, "here", 1), (0.5, "there", 3)]}}
-    for source in (TABLE, [[TABLE[0][0]], [TABLE[1][0]]], Modelled(Plain()), Old(), named):
+    named = {"here": {"go": [(0.5, "here", 1), (0.5, "there", 3)]}, "there": {}}
+    for source in (
+        TABLE,
+        [[TABLE[0][0]], [TABLE[1][0]]],
+        Modelled(Plain()),
+        Old(),
+        named,
+        json.loads(json.dumps(TABLE)),
+    ):
         assert bq.solve(from_gymnasium(source), 1).start_value == pytest.approx(4)
     assert from_gymnasium(named).state_labels == ("here", "there")

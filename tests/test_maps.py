@@ -29,6 +29,7 @@ TYPED = {
     "indented blanks": "\n    " + "\n    ".join(ROOM).replace(".", " ") + "\n",
     "blanks from the opening quote": "\n       ".join(ROOM).replace(".", " "),
     "spaced": "\r\n\r\n".join(" ".join(row) + " " for row in ROOM),
+    "widely spaced": "\n".join("  ".join(row) for row in ROOM),
     "a .map header": "type octile\nheight 3\nwidth 5\nmap\n" + "\n".join(ROOM).replace("#", "@"),
     "a racetrack's header": "3,5\n" + "\n".join(ROOM),
 }
@@ -52,6 +53,7 @@ def test_blanks_are_floor(drawing, legend, steps):
     [
         ("S.\n.", None, "row 2 of the map has 1 cells"),
         ("S  G\n##", None, "A blank counts as a cell"),
+        ("S\n #\n  G", None, "A blank counts as a cell"),
         ("S G", None, "could be spacing or floor"),
         ("S?", None, "has '?'"),
         ("..G", None, "0 starts"),

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import batchq as bq
+from batchq.learners import QLearning
 from batchq.worlds import from_csv
 
 CLEAN = """state,action,next_state,probability,reward,terminated
@@ -85,7 +86,7 @@ def test_columns_with_other_names(batchq):
         ),
         ("-1.5", "-1,5", "line 2: more cells than the header"),
         ("reward", "pay", "Not found: reward"),
-        ("probability", "odds", "no column that is known as probability"),
+        ("probability", "odds", "call it probability"),
         ("terminated", "over?", "call it terminated"),
         ("terminated", "reward", "could be the reward"),
         ("home,stay", "#home,stay", "line 4 (state '#home', action 'stay'): is this row commented out?"),
@@ -101,6 +102,23 @@ def test_a_bad_file(old, new, message):
 def test_a_misspelt_state_is_not_taken_for_an_ending():
     with pytest.raises(bq.BatchqError, match="Did you mean 'work'"):
         read(SAVED["an ending with no rows"].replace("walk,work", "walk,wrok"))
+
+
+def test_nor_is_one_that_differs_in_blanks():
+    with pytest.raises(bq.BatchqError, match=re.escape("Did you mean '(0, 1)'")):
+        read('s,a,next,r\nstart,go,"(0,1)",1\n"(0, 1)",go,end,9')
+
+
+def test_decimals_under_no_heading_are_not_dropped():
+    with pytest.raises(bq.BatchqError, match="line 2: more cells"):
+        read("s,a,next,r,\na,go,end,2,5")
+
+
+def test_a_result_is_not_evaluated_in_a_sheet_that_was_sorted_anew():
+    rows = ["s,a,next,r", "a,walk,end,1", "a,bus,end,2"]
+    result = bq.sweep(read("\n".join(rows)), QLearning(), seeds=1, steps=5)
+    with pytest.raises(bq.BatchqError, match="actions in another order"):
+        bq.evaluate(read("\n".join([rows[0], rows[2], rows[1]])), result)
 
 
 def test_numbered_states():

@@ -16,6 +16,7 @@ from batchq.exact.solve import Solution, checked_horizon
 from batchq.learners.exploration import FixedPolicy
 from batchq.store import stored
 from batchq.store.cells import flat
+from batchq.store.labels import NAMES
 from batchq.store.room import check_memory
 
 
@@ -129,7 +130,9 @@ class _Runs:
             groups.setdefault(key, []).append(run)
         self.groups, limit = [], experiment.get("max_episode_steps")
         for (label, ties, *values), members in groups.items():
-            model = search.model(world.at(dict(zip(world.axes(), values, strict=True))), limit, whole=True)
+            one_world = world.at(dict(zip(world.axes(), values, strict=True)))
+            _check_labels(one_world, q)
+            model = search.model(one_world, limit, whole=True)
             if model.n_states > q.shape[-2] or model.n_actions > q.shape[-1]:
                 raise BatchqError(f"the result's tables, {q.shape[-2:]}, are too small for this {model.name}")
             padding = self.tables[members[0], model.n_states :], self.tables[members[0], :, model.n_actions :]
@@ -171,6 +174,18 @@ class _Runs:
                 values[part, *map(slice, found.shape[1:])] = found  # type: ignore[index]
         coordinates = {**self.runs.coords, **{dim: np.arange(size) for dim, size in zip(dims, shape, strict=True)}}
         return xr.DataArray(values.reshape(self.runs.shape + shape), coordinates, (*self.runs.dims, *dims), name)
+
+
+def _check_labels(world: World, q: xr.DataArray) -> None:
+    """Sorting the rows of a spreadsheet numbers its states and actions anew."""
+    for name, dim in NAMES.items():
+        if name in q.coords:
+            ours, theirs = q[name].values.tolist(), [str(label) for label in getattr(world, f"{dim}_labels")]
+            if ours != theirs and sorted(ours) == sorted(theirs):
+                raise BatchqError(
+                    f"this world has its {dim}s in another order than the result: {theirs[:5]}, not {ours[:5]}. "
+                    "Give the world as it was for the sweep"
+                )
 
 
 def _tie_fields(experiment: dict[str, Any], label: str | None, swept_ties: str | None) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import xarray as xr
 
-from batchq.stats.scores import scores
+from batchq.stats.metrics import scores
 from batchq.store.destination import Destination
 from batchq.store.loading import unfinished
 

@@ -17,7 +17,8 @@ from batchq import plot, stats
 from batchq.analysis import verdict
 from batchq.analysis.reproduce import recipe
 from batchq.plot.runs import curve_of
-from batchq.stats.scores import Metric, Score, score_of, scoring_of
+from batchq.stats.metrics import Metric, score_of, scoring_of
+from batchq.stats.score import Score
 from batchq.store import stored
 from batchq.store.cells import select, settings, words
 from batchq.store.destination import Destination

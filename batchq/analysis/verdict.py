@@ -7,7 +7,7 @@ import numpy as np
 from batchq import stats
 from batchq.core.errors import BatchqError
 from batchq.stats.default import the_one_return
-from batchq.stats.scores import Score
+from batchq.stats.score import Score
 from batchq.store import stored
 from batchq.store.cells import flat, place, select, settings, text, words
 

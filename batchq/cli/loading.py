@@ -12,10 +12,9 @@ from batchq.cli.catalogue import bare
 from batchq.cli.values import Repeated, parse
 from batchq.core.errors import BatchqError, unknown
 from batchq.core.fields import Axis
-from batchq.core.files import WORKBOOKS, read_text
+from batchq.core.files import WORKBOOKS
 
 _KINDS = "a table (.csv, .tsv), arrays (.npz), a map (.txt, .map), an experiment (.toml), and file.py:Class"
-_MAP_BYTES = 2**23
 
 
 def load_world(table: dict[str, Any], folder: Path) -> Any:
@@ -29,7 +28,7 @@ def load_world(table: dict[str, Any], folder: Path) -> Any:
     if suffix in (".csv", ".tsv", *WORKBOOKS):
         return _call(worlds.from_csv, [path], options, as_typed=("start", "columns"))
     if suffix in (".txt", ".map"):
-        return _call(worlds.from_map, [read_text(path, _MAP_BYTES)], options)
+        return _call(worlds.from_map, [path], options)
     if suffix == ".npz":
         return _call(worlds.from_arrays, [], _arrays(path) | options)
     if ".py" not in name and (suffix[1:].isalnum() or (path.is_file() and "/" in name)):

@@ -89,7 +89,7 @@ def replay(
     from matplotlib.figure import Figure
 
     from batchq.cli.catalogue import bare
-    from batchq.stats.scores import score_of
+    from batchq.stats.metrics import score_of
     from batchq.store.cells import select
 
     stored, given = bq.load(result), {"alpha": alpha, "epsilon": epsilon, "gamma": gamma}

@@ -17,7 +17,7 @@ ALL_CELLS, BEST_CELLS = 60, 20  # a larger grid shows only its best cells
 def print_summary(result: "xr.Dataset", world: Any, learner: Any, seconds: float, scoring: dict[str, Any]) -> None:
     """`scoring` may have a `metric` and `maximize`."""
     from batchq.analysis import verdict
-    from batchq.stats.scores import score_of
+    from batchq.stats.metrics import score_of
 
     for component in (world, *(learner.values() if isinstance(learner, dict) else [learner])):
         print(repr(component))

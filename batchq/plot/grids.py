@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from batchq import stats
 from batchq.core.errors import unknown
 from batchq.plot.style import axes, ink_on, legend, plain, scale
-from batchq.stats.scores import Metric, Score, score_of
+from batchq.stats.metrics import Metric, score_of
+from batchq.stats.score import Score
 from batchq.store.cells import flat, settings
 
 _MANY = 24  # values of a setting, beyond which they are drawn as scattered points

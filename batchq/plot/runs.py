@@ -12,7 +12,7 @@ from batchq.core.world import World
 from batchq.plot.style import axes, is_geometric, legend, plain
 from batchq.stats.default import default_metric
 from batchq.stats.episodes import filled
-from batchq.stats.scores import Metric, score_of, scoring_of
+from batchq.stats.metrics import Metric, score_of, scoring_of
 from batchq.stats.windows import UNITS, Windows
 from batchq.store import stored
 from batchq.store.cells import place, select, words

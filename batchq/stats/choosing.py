@@ -11,8 +11,9 @@ from scipy import special
 
 from batchq.core.errors import BatchqError
 from batchq.stats.intervals import MOST_SEEDS, Interval, bootstrap_interval, level, resampling_weights
+from batchq.stats.metrics import Metric, score_of
 from batchq.stats.output import dataset
-from batchq.stats.scores import Metric, Score, score_of
+from batchq.stats.score import Score
 from batchq.stats.troubles import troubles
 from batchq.store import stored
 from batchq.store.cells import place, select, text

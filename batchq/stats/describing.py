@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 
 from batchq.stats.intervals import bootstrap_interval
+from batchq.stats.metrics import Metric, score_of
 from batchq.stats.output import dataset
-from batchq.stats.scores import Metric, score_of
 from batchq.stats.troubles import failures, troubles
 from batchq.store.cells import flat, place, settings
 

@@ -6,7 +6,8 @@ import numpy as np
 import xarray as xr
 
 from batchq.core.scoring import STANDARD
-from batchq.stats.scores import Metric, Score, score_of, scoring_of
+from batchq.stats.metrics import Metric, score_of, scoring_of
+from batchq.stats.score import Score
 from batchq.store.layout import seed_parts
 from batchq.sweeps import troubles as of_runs
 

@@ -34,8 +34,8 @@ def _bare(value: Any) -> Any:
     match value:
         case {"class": str(name), "fields": dict(fields)}:
             if name.startswith("batchq.worlds."):
-                fields.pop("origin", None)
-                fields.pop("starts_anywhere", None)  # which changes no run
+                for field in ("origin", "starts_anywhere", "endings"):  # which change no run
+                    fields.pop(field, None)
             return {"class": re.split("[:.]", name)[-1]} | {field: _bare(item) for field, item in fields.items()}
         case {"dict": dict(items)}:
             return {"labels": _bare(list(items))} | {str(at): _bare(item) for at, item in enumerate(items.values())}

@@ -42,7 +42,7 @@ def from_arrays(
     """
     P, R = layouts.gathered("P", P), layouts.gathered("R", R)
     if s_indices is None and a_indices is None:
-        matrix, rewards = _in_a_layout(P, R, layouts.layout_of(P, layout))
+        matrix, rewards = _in_a_layout(P, R, layouts.layout_of(P.shape, layout))
     else:
         matrix, rewards = _in_pairs(P, R, s_indices, a_indices)
     n_states, n_actions = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
@@ -53,12 +53,14 @@ def from_arrays(
     entries = transitions.checked(entries, n_states, n_actions)
     ends |= ~entries.has_actions(n_states)
 
-    last_rewards = np.where(ends, _own_rewards(rewards, n_states), 0)
+    last_rewards = np.where(ends, _own_rewards(rewards, ends), 0)
     entries = _with_exits(entries, last_rewards, n_actions)
     ends |= transitions.absorbing(entries, n_states)
-    entries = transitions.ending_at(entries, ends & (last_rewards == 0))
+    on_arrival = ends & (last_rewards == 0)
+    entries = transitions.ending_at(entries, on_arrival)
 
     fields: dict[str, Any] = {"max_episode_steps": max_episode_steps, "starts_anywhere": start is None}
+    fields["endings"] = tuple(np.flatnonzero(on_arrival & entries.has_actions(n_states)).tolist())
     start = transitions.first_start(entries, ends) if start is None else dense("start", start)
     return tabulate(entries, n_states, n_actions, start, **fields)
 
@@ -67,6 +69,8 @@ def _in_a_layout(P: Any, R: Any, layout: str) -> tuple[Any, Any]:
     """P by pair, and R as (state,), as (state, action), or as a sparse matrix like P."""
     matrix = layouts.by_pair(P, layout)
     n_states, n_actions = sizes = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
+    if R.ndim == 0:
+        return matrix, np.full(sizes, R)
     if R.shape in ((n_states,), sizes):
         return matrix, dense("R", R)
     if R.ndim >= 2 and layouts.sizes_in(R.shape, layout) == sizes:
@@ -140,17 +144,19 @@ def _terminal(terminal: Any, n_states: int) -> np.ndarray:
     raise BatchqError(f"terminal must list states from 0 to {n_states - 1}, or have a bool for each state")
 
 
-def _own_rewards(rewards: Any, n_states: int) -> np.ndarray:
-    """What each state pays, if rewards belong to states: R is (state,), or that repeated for each action.
+def _own_rewards(rewards: Any, ends: np.ndarray) -> np.ndarray:
+    """What each state pays, where a reward belongs to the state and not to an action.
 
-    One number throughout (state, action) is a cost for each step, and an ending takes no step.
+    In (state, action), a row of one number is such a reward, unless it only repeats what a step costs elsewhere.
     """
     if is_sparse(rewards):
-        return np.zeros(n_states)
+        return np.zeros(ends.size)
     if rewards.ndim == 1:
         return np.asarray(rewards)
-    is_by_state = (rewards == rewards[:, :1]).all() and np.isfinite(rewards).all() and np.ptp(rewards) > 0
-    return rewards[:, 0] if is_by_state else np.zeros(n_states)
+    first = rewards[:, 0]
+    is_even = (rewards == first[:, None]).all(axis=1) & np.isfinite(first)
+    is_all_by_state = is_even.all() and (first != first[0]).any()
+    return np.where(is_even & (is_all_by_state | ~np.isin(first, rewards[~ends])), first, 0)
 
 
 def _with_exits(entries: Entries, last_rewards: np.ndarray, n_actions: int) -> Entries:

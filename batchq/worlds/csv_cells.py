@@ -12,7 +12,9 @@ _FLAGS = TRUE_OR_FALSE | dict.fromkeys(
     ["", "0", "0.0", "0,0", "0.00", "0,00", "f", "n", "falsch", "faux", "falso"], False
 )
 _FLAGS |= dict.fromkeys(["1", "1.0", "1,0", "1.00", "1,00", "t", "y", "wahr", "vrai", "verdadero"], True)
-_ASCII = {ord("\N{MINUS SIGN}"): "-"} | {0xFEE0 + code: chr(code) for code in range(33, 127)}  # and full-width forms
+_ASCII = dict.fromkeys(map(ord, "\N{MINUS SIGN}\N{EN DASH}"), "-") | {
+    0xFEE0 + code: chr(code) for code in range(33, 127)
+}  # and full-width forms
 _WHOLE = re.compile(r"([+-]?\d{1,18})(?:[.,]0{1,2})?")
 _GROUPING_SPACE = re.compile(r"(?<=\d)[\s'\N{RIGHT SINGLE QUOTATION MARK}](?=\d{3}(?![\d/]))")
 

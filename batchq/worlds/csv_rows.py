@@ -1,5 +1,6 @@
 """The rows of a CSV file, read a few thousand at a time into arrays."""
 
+import contextlib
 import csv
 import functools
 import itertools
@@ -18,6 +19,7 @@ from batchq.worlds.transitions import Entries
 MAX_BYTES = 2**28
 _SEPARATORS = ",;\t| "
 _LINES_ABOVE = 100  # how far down the header may be
+_TOO_WIDE = "more cells than the header has. Is a comma in a number not quoted, or does a column lack its heading?"
 _PART = 5000  # rows
 _LINE = re.compile(r".*\n|.+")
 _COMMENT = re.compile(r"\s*(#+|//|%)(\s|$)")
@@ -33,8 +35,8 @@ class Sheet:
         text = read_text(path, MAX_BYTES)
         self._find_the_header(text)
         self._dot_may_group = self._separator == ";"
-        self._others = {index: set[bool | None]() for index in range(len(self._header))}
-        """The kinds of value in the columns that are not used: true, false, or None for any other."""
+        self._others = {index: set[str]() for index in range(len(self._header))}
+        """The kinds of value in the columns that are not used."""
         for index in self.columns.values():
             del self._others[index]
 
@@ -93,7 +95,7 @@ class Sheet:
                     if self._is_no_data(row):
                         continue
                     if any(map(str.strip, row[width:])):
-                        raise self._error(line, "more cells than the header has. Is a comma in a number not quoted?")
+                        raise self._error(line, _TOO_WIDE)
                     row = [*row, *[""] * width][:width]
                 yield line, row
         except csv.Error as error:
@@ -122,8 +124,13 @@ class Sheet:
                     raise self._error(lines[texts.index(text)], f"{role} is {text.strip()!r}, {error}") from None
             return np.fromiter(map(known.__getitem__, texts), dtype, len(texts))
 
+        spare = max(self.columns.values()) + 1  # where the decimals of an unquoted 2,5 would land
+        if self._separator == "," and spare < len(cells) and not "".join(self._header[spare:]).strip():
+            for line, text in zip(lines, cells[spare], strict=True):
+                if text.isdigit():
+                    raise self._error(line, _TOO_WIDE)
         for index, kinds in self._others.items():
-            kinds.update(map(_kind, set(cells[index])) if None not in kinds else ())
+            kinds.update(map(_kind, set(cells[index])) if "other" not in kinds else ())
         if self._separator != ",":  # then a decimal comma anywhere makes 1.250 doubtful
             numbers = (cells[self.columns[x]] for x in ("probability", "reward", "cost") if x in self.columns)
             self._dot_may_group |= any("," in "".join(texts) for texts in numbers)
@@ -139,23 +146,25 @@ class Sheet:
         )
 
     def _check_other_columns(self) -> None:
-        """By its name or by its values, one of them may say where episodes end."""
-        if "terminated" in (*self.columns, *self._given):
-            return
+        """By its name or by its values, one of them may hold what the file otherwise lacks."""
         for index, kinds in self._others.items():
             heading = self._header[index].strip()
-            if kinds == {True, False} or csv_columns.ENDING_WORDS.search(csv_columns.bare(heading)):
-                raise BatchqError(
-                    f"{self.path} has a column {heading!r}. If it marks where episodes end, call it terminated, "
-                    f'or give columns={{"terminated": {heading!r}}}. If not, give columns={{"terminated": None}}'
-                )
+            ends = kinds == {"true", "false"} or csv_columns.ENDING_WORDS.search(csv_columns.bare(heading))
+            weighs = "fraction" in kinds and "other" not in kinds
+            for role, may_be_it in (("terminated", ends), ("probability", weighs)):
+                if may_be_it and role not in (*self.columns, *self._given):
+                    raise BatchqError(
+                        f"{self.path} has a column {heading!r}. If it is the {role} column, call it {role}, or give "
+                        f"columns={{{role!r}: {heading!r}}}. If not, give columns={{{role!r}: None}}"
+                    )
 
     def _error(self, line: int, what: str) -> BatchqError:
         return BatchqError(f"{self.path}, line {line}: {what}")
 
 
-def _kind(text: str) -> bool | None:
-    try:
-        return text.strip().casefold() == "x" or csv_cells.flag(text)
-    except ValueError:
-        return None
+def _kind(text: str) -> str:
+    with contextlib.suppress(ValueError):
+        return "true" if text.strip().casefold() == "x" or csv_cells.flag(text) else "false"
+    with contextlib.suppress(ValueError):
+        return "fraction" if 0 < csv_cells.probability(text) < 1 else "other"
+    return "other"

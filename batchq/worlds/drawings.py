@@ -10,6 +10,7 @@ FLOOR = ".Ff"
 BLANK = " "
 _MOVING_AI = re.compile(r"\s*type +\w+\s+height +(\d+)\s+width +(\d+)\s+map *\r?\n", re.IGNORECASE)
 _RACETRACK = re.compile(r"\s*(\d+) *[, ] *(\d+) *\r?\n(?=\D)")
+_HANGING = 4  # the least indentation of rows that line up with one beside an opening `a="""`
 _OBSTACLES = "@OTW"  # in a .map file: out of bounds, trees and water
 
 
@@ -59,8 +60,9 @@ def rows_of(drawing: str, legend: Collection[str]) -> list[str]:
         return bare
 
     margin = min(map(_indent, drawn)) if not lines[0] else 0
-    if lines[0] and len(width_of_all) > 1 and not _indent(drawn[0]) and drawn[1:]:  # it starts beside its opening quote
-        margin = max(0, min(*map(_indent, drawn[1:]), len(drawn[1]) - len(drawn[0])))
+    if lines[0] and not _indent(drawn[0]) and drawn[1:]:  # it may start beside its opening quote
+        hanging = min(*map(_indent, drawn[1:]), len(drawn[1]) - len(drawn[0]))
+        margin = hanging if hanging >= _HANGING else 0
         lines[0] = BLANK * margin + lines[0]
     rows = [line[margin:] for line in lines]
     if BLANK not in legend and len(widths := {len(row.rstrip()) for row in rows if row.strip()}) == 1:
@@ -73,21 +75,23 @@ def _without_spacing(lines: list[str]) -> list[str] | None:
     """The rows, if their blanks are only spacing. None if they may be squares."""
     rows, has_floor = [line.strip() for line in lines], any(x in line for line in lines for x in FLOOR)
     indents = [_indent(line) for line in lines]
-    is_aligned = len(set(indents[1:])) <= 1 and (indents[0] == indents[-1] or indents[0] == 0)
-    if all(re.fullmatch(r"\S([ \t]\S)+", row) for row in rows) and is_aligned:
-        if has_floor or not any(BLANK in row for row in rows):
+    hangs = indents[0] == 0 and (has_floor or indents[-1] >= _HANGING)
+    is_aligned = len(set(indents[1:])) <= 1 and (indents[0] == indents[-1] or hangs)
+    gaps = {gap for row in rows for gap in re.findall(r"\s+", row)}
+    if len(gaps) == 1 and is_aligned and all(re.fullmatch(r"\S(\s+\S)+", row) for row in rows):
+        if has_floor or gaps == {"\t"}:
             return ["".join(row.split()) for row in rows]
-        raise BatchqError(
-            "the map has a blank between all its characters, which could be spacing or floor. "
-            "Leave the blanks out, or write . for floor"
-        )
-    if any(re.search(r"\s", row) for row in rows):
+        if gaps == {BLANK}:
+            raise BatchqError(
+                "the map has a blank between all its characters, which could be spacing or floor. "
+                "Leave the blanks out, or write . for floor"
+            )
+    if gaps:
         return None
-    is_ragged = len({len(row) for row in rows}) > 1
     is_a_rectangle_as_it_is = len({len(line) for line in lines}) == 1
-    if is_a_rectangle_as_it_is and (is_ragged or not is_aligned or not has_floor):
-        return None
-    return rows
+    if is_a_rectangle_as_it_is:
+        return rows if is_aligned and has_floor and len({len(row) for row in rows}) == 1 else None
+    return rows if is_aligned or has_floor else None
 
 
 def _indent(line: str) -> int:

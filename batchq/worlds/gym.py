@@ -1,6 +1,7 @@
 """A world from a Gymnasium environment's table of transitions."""
 
 import inspect
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from batchq.worlds.gym_check import check_behaviour, reset
 from batchq.worlds.tabular import Tabular, tabulate
 from batchq.worlds.transitions import Entries
 
+_FORM = "P[state][action] must be a list of (probability, next state, reward, terminated)"
 _OWN_WORLD = "Write its rules as a bq.World: docs/worlds.md has an example"
 
 
@@ -26,8 +28,8 @@ def from_gymnasium(id: Any, **kwargs: Any) -> Any:
 
     Args:
         id: an id, an environment of Gymnasium or of the old gym, or a table `P[state][action]` by itself.
-        kwargs: with an id, the environment's options, in which a list is an axis. Otherwise, `max_episode_steps`
-            and `start`, which is a state or a probability for each.
+        kwargs: with an id, the environment's options, in which a list is an axis. Any source takes
+            `max_episode_steps`, and `start`, which is a state or a probability for each.
     """
     if isinstance(id, str):
         world = _by_id(id, kwargs)
@@ -49,6 +51,7 @@ def _by_id(id: str, options: dict[str, Any]) -> Any:
         raise BatchqError('from_gymnasium needs Gymnasium: pip install ".[gymnasium]"') from None
     options = {name: x for name, x in options.items() if name != "render_mode"}  # which changes no transition
     defaults = _defaults(gymnasium, id)
+    start = None if "start" in defaults else options.pop("start", None)
     axes = {name: axis for name, x in options.items() if (axis := _axis(name, x, defaults.get(name))) is not None}
 
     def make(**cell: Any) -> Tabular:
@@ -57,7 +60,7 @@ def _by_id(id: str, options: dict[str, Any]) -> Any:
             env = gymnasium.make(id, **given)
         except (gymnasium.error.Error, TypeError, KeyError, ValueError, IndexError, AssertionError) as error:
             raise BatchqError(f"Gymnasium cannot make {id}: {error}") from None
-        return _of_an_environment(env, given)
+        return _of_an_environment(env, given, start)
 
     return Family.of(make, axes) if axes else make()
 
@@ -145,10 +148,13 @@ def _of_a_table(table: Any, start: Any = None, max_episode_steps: int | None = N
     try:
         rows = _keyed(table)
         actions = _in_order({action: None for row in rows.values() for action in _keyed(row)})
-        successors = (x[1] for row in rows.values() for outcomes in _keyed(row).values() for x in outcomes)
-        states = _in_order(dict.fromkeys([*rows, *successors]))
+        outcomes = [x for row in rows.values() for listed in _keyed(row).values() for x in listed]
+        states = _in_order(dict.fromkeys([*rows, *(_key(x[1]) for x in outcomes)]))
+        strays = [x[1] for x in outcomes if _key(x[1]) not in rows and not (len(x) > 3 and x[3] in (True, 1))]
     except (TypeError, IndexError, KeyError):
         raise _bad_table() from None
+    if strays:
+        raise BatchqError(f"P leads to {strays[0]!r}, which is not one of its states, and is not terminated. {_FORM}")
     entries = transitions.checked(_entries(table, states, actions), len(states), len(actions))
     ends = transitions.absorbing(entries, len(states)) | ~entries.has_actions(len(states))
 
@@ -170,7 +176,12 @@ def _in_order(keys: dict[Any, None]) -> Sequence[Any]:
 
 
 def _keyed(items: Any) -> Mapping[Any, Any]:
-    return items if isinstance(items, Mapping) else dict(enumerate(items))
+    return {_key(key): item for key, item in items.items()} if isinstance(items, Mapping) else dict(enumerate(items))
+
+
+def _key(key: Any) -> Any:
+    """JSON turns the numbers among its keys into text."""
+    return int(key) if isinstance(key, str) and re.fullmatch(r"0|-?[1-9][0-9]*", key) else key
 
 
 def _entries(table: Any, states: Sequence[Any], actions: Sequence[Any]) -> Entries:
@@ -178,7 +189,14 @@ def _entries(table: Any, states: Sequence[Any], actions: Sequence[Any]) -> Entri
     state_of, action_of = ({key: index for index, key in enumerate(keys)} for keys in (states, actions))
     try:
         listed = [
-            (state_of[state], action_of[action], state_of[after], float(p), float(reward), bool(ended and ended[0]))
+            (
+                state_of[state],
+                action_of[action],
+                state_of[_key(after)],
+                float(p),
+                float(reward),
+                bool(ended and ended[0]),
+            )
             for state, row in _keyed(table).items()
             for action, outcomes in _keyed(row).items()
             for p, after, reward, *ended in outcomes
@@ -191,7 +209,4 @@ def _entries(table: Any, states: Sequence[Any], actions: Sequence[Any]) -> Entri
 
 
 def _bad_table() -> BatchqError:
-    return BatchqError(
-        "P[state][action] must be a list of (probability, next state, reward, terminated), over the environment's "
-        "states and actions. For arrays of probabilities, use from_arrays"
-    )
+    return BatchqError(f"{_FORM}, over the environment's states and actions. For arrays, use from_arrays")

@@ -1,7 +1,8 @@
 """Running a real Gymnasium environment, to see that it does what its table says."""
 
 import inspect
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from batchq.worlds.gym_wrappers import own
 from batchq.worlds.transitions import Entries
 
 _STEPS = 5000
+_SURPRISE = 25
 
 
 def reset(env: Any, seed: int | None = None) -> int:
@@ -38,6 +40,8 @@ def check_behaviour(env: Any, inner: Any, name: str, entries: Entries, limit: in
     for state, action, after, reward, terminated in zip(*(column.tolist() for column in columns), strict=True):
         outcomes[state][action] |= {(after, reward, terminated), (after, reward, None)}
 
+    seen: dict[tuple[int, int], Counter[int]] = defaultdict(Counter)
+
     def begin(seed: int | None = None) -> int:
         state = reset(env, seed)
         if np.ndim(start) and not (0 <= state < len(start) and start[state] > 0):
@@ -52,6 +56,7 @@ def check_behaviour(env: Any, inner: Any, name: str, entries: Entries, limit: in
                 f"{name} does something that its table leaves out: action {action} in state {state} gave "
                 f"state {after}, reward {reward}, terminated={terminated}, truncated={truncated}"
             )
+        seen[state, action][after] += 1
         return None if terminated or truncated or after not in outcomes else after
 
     random, state, length = np.random.default_rng(0), begin(0), 0
@@ -68,3 +73,21 @@ def check_behaviour(env: Any, inner: Any, name: str, entries: Entries, limit: in
             begin()
             inner.s, action = pairs[index]
             step(inner.s, action, 1)
+    _check_frequencies(name, entries, seen)
+
+
+def _check_frequencies(name: str, entries: Entries, seen: dict[tuple[int, int], Counter[int]]) -> None:
+    """By Chernoff's bound, a true table fails for one successor with a probability below exp(-_SURPRISE)."""
+    stated: dict[tuple[int, int, int], float] = defaultdict(float)
+    for state, action, after, p in zip(*(column.tolist() for column in entries[:4]), strict=True):  # type: ignore[union-attr]
+        stated[state, action, after] += p
+    for (state, action, after), p in stated.items():
+        counts = seen.get((state, action))
+        if counts and p < 0.999:
+            share = counts[after] / counts.total()
+            divergence = sum(x * math.log(x / y) for x, y in ((share, p), (1 - share, 1 - p)) if x)
+            if counts.total() * divergence > _SURPRISE:
+                raise BatchqError(
+                    f"{name} does not follow its table: action {action} in state {state} led to state {after} in "
+                    f"{counts[after]} of {counts.total()} steps, and its probability is given as {p:.3g}"
+                )

@@ -41,9 +41,13 @@ def effects(layers: list[Any], holder: Any) -> tuple[int | None, Callable[[float
 
     def paid(reward: float) -> float:
         for wrapper in reversed(shapers):
-            shaped = float(wrapper.reward(reward))
-            if shaped != float(wrapper.reward(reward)):
-                raise BatchqError(f"the wrapper {type(wrapper).__name__} is not a function of the reward alone")
+            refusal = BatchqError(f"the wrapper {type(wrapper).__name__} is not a function of the reward alone")
+            try:
+                shaped, again = float(wrapper.reward(reward)), float(wrapper.reward(reward))
+            except AttributeError as error:  # it reads the state of an environment that has not been reset
+                raise refusal from error
+            if shaped != again:
+                raise refusal
             reward = shaped
         return reward
 

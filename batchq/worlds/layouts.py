@@ -20,6 +20,10 @@ def is_sparse(value: Any) -> bool:
 
 
 def dense(name: str, value: Any) -> np.ndarray:
+    if np.ma.is_masked(value):
+        raise BatchqError(f"{name} is a masked array. To forbid an action, fill R with -np.inf, or P with 0")
+    if isinstance(value, dict):
+        raise BatchqError(f"{name} must be an array, not a dict. For a table P[state][action], use from_gymnasium")
     try:
         return np.asarray(value.toarray() if is_sparse(value) else value, float)
     except (TypeError, ValueError):
@@ -55,12 +59,8 @@ def sizes_in(shape: tuple[int, ...], layout: str) -> tuple[int, int] | None:
     return (states, actions) if states == successors else None
 
 
-def layout_of(P: Any, given: str | None) -> str:
-    """The layout of P: the one that is given, or the only one that fits.
-
-    One sparse matrix has its rows by state, and then by action.
-    """
-    shape = P.shape
+def layout_of(shape: tuple[int, ...], given: str | None) -> str:
+    """The layout of P: the one that is given, or the only one that fits."""
     if given is not None and str(given).lower() not in LAYOUTS:
         raise unknown("layout", given, LAYOUTS)
     fitting = [layout for layout in LAYOUTS if sizes_in(shape, layout)]
@@ -76,8 +76,8 @@ def layout_of(P: Any, given: str | None) -> str:
         return given.lower()
     if len(shape) == 3 and len(fitting) > 1 and shape != (1, 1, 1):
         raise BatchqError(f"P has shape {shape}, with as many actions as states, so it needs a layout. Give {choices}")
-    if len(shape) == 2 and shape[0] != shape[1] and not is_sparse(P):
-        raise BatchqError(f"P has shape {shape}, so its rows need a layout. Give {choices}")
+    if len(shape) == 2 and shape[0] != shape[1]:
+        raise BatchqError(f"P has shape {shape}, so the order of its rows needs a layout. Give {choices}")
     return fitting[0]
 
 

@@ -2,27 +2,33 @@
 
 import math
 import numbers
+import os
+import re
 import warnings
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from batchq.core.calls import Call
 from batchq.core.errors import BatchqError
 from batchq.core.fields import is_sequence, whole_number
+from batchq.core.files import read_text
 from batchq.core.numerals import TRUE_OR_FALSE
 from batchq.worlds import drawings
 from batchq.worlds.grid import LEGEND, MAX_CELLS, Cell, Map, layout_of
 
+_MAX_BYTES = 2**23
+
 
 def from_map(
-    text: str | Sequence[Any],
+    text: str | Sequence[Any] | os.PathLike,
     legend: Mapping[str, Cell | Mapping[str, Any]] | None = None,
     *,
     step_reward: Any = 0.0,
     slip: Any = 0.0,
     wind: Sequence[int] = (),
 ) -> Map:
-    """A grid world from a drawing: a text, perhaps under the header of a .map file, or a list of rows.
+    """A grid world from a drawing: a text, perhaps under the header of a .map file, a list of rows, or a file.
 
     S is a start, `.`, F and a blank are floor, # is a wall, G pays 1 and ends the episode, H ends it, and C is a cliff
     that pays -100 and leads back to the start. `legend` adds characters. A dict in it changes only the fields it names.
@@ -33,6 +39,8 @@ def from_map(
     """
     if not isinstance(legend, Mapping | None):
         raise BatchqError(f"legend must be a dict, as in {{'x': {{'reward': -5}}}}, got {legend!r}")
+    if isinstance(text, os.PathLike) or (isinstance(text, str) and re.fullmatch(r".*\w\.(txt|map)", text)):
+        text = read_text(Path(text), _MAX_BYTES)
     drawing, is_a_list = drawings.as_text(text)
     drawing, walls = drawings.without_header(drawing)
     own = {character: _cell(character, cell) for character, cell in (legend or {}).items()}

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -110,8 +111,11 @@ def _commented(where: str) -> BatchqError:
 
 
 def _lookalike(label: str, others: list[str]) -> str | None:
-    if label.isdigit():
-        return next((x for x in others if x.lstrip("0") == label.lstrip("0")), None)
+    def parts(name: str) -> list[str]:
+        return [part.lstrip("0") for part in re.findall(r"-?\d+|[^\W\d_]", name.casefold())]
+
+    if same := [x for x in others if parts(x) and parts(x) == parts(label)]:  # but for blanks, marks and zeros
+        return same[0]
     if len(label) < 4 or any(map(str.isdigit, label)):
         return None
     alike = {x.casefold(): x for x in others if x[0].casefold() == label[0].casefold() and abs(len(x) - len(label)) < 2}

@@ -40,6 +40,8 @@ class Tabular(World):
     origin: str = "arrays"
     starts_anywhere: bool = False
     """Whether exact answers cover the states that the start does not lead to. They do if no start was given."""
+    endings: tuple = ()
+    """The terminal states that have entries all the same, which no run uses."""
 
     made_by: ClassVar[Call | None] = None
     """The importer's call, if repeating it gives this world. It is no field, and no part of the world's identity."""
@@ -81,7 +83,8 @@ class Tabular(World):
     def any_state(self, chance: Chance) -> Step:
         state = chance.integer(self.n_states)
         counts = jnp.asarray(self.spans)[:-1, 1].reshape(self.n_states, self.n_actions)
-        return Step(state, terminated=counts[state].sum() == 0)
+        is_an_ending = np.isin(np.arange(self.n_states), self.endings)
+        return Step(state, terminated=(counts[state].sum() == 0) | jnp.asarray(is_an_ending)[state])
 
     def _entry(self, row: Any, chance: Chance) -> Array:
         first, count = jnp.asarray(self.spans)[row]
