@@ -19,7 +19,7 @@ if __name__ == "__main__":
     result, exact, (left, right) = run(), bq.solve(bq.worlds.HasseltGrid(), 0.95).start_value, figures.panels(2)
     print(f"The start is worth {exact:.4f}. After 10,000 steps, the estimates are:")
     print(result.start.isel(step=-1).mean("seed").to_pandas().round(2))
-    bq.plot.curves(result, ax=left)
+    bq.plot.curves(result, "reward", ax=left)
     bq.plot.curves(result, "start", ax=right).axhline(exact, color="k", linestyle="--")
     right.set(ylabel="max Q of the start", title="dashed: its true value")
     figures.save("hasselt")

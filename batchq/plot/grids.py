@@ -41,6 +41,10 @@ class _Cells:
         return order[np.unique(groups[order], return_index=True)[1]]
 
 
+def _label(score: Score) -> str:
+    return plain(f"mean {score.caption}", 40) + f"\n({score.scoring.better} is better)"
+
+
 def _positions(ax: Axes, which: str, name: str, values: np.ndarray) -> np.ndarray:
     """Where values lie along an axis: numbers at their own places, and labels side by side."""
     if values.dtype.kind != "O":
@@ -82,7 +86,7 @@ def heatmap(
                 fontsize="small" if xs.size < 7 else "x-small",
                 color=ink_on(image.to_rgba(table[i, j])),
             )
-    ax.figure.colorbar(image, ax=ax, label=plain(f"mean {score.title}", 45))
+    ax.figure.colorbar(image, ax=ax, label=_label(score))
     return ax
 
 
@@ -95,7 +99,7 @@ def sensitivity(
     values, which = cells.setting(name)
     x, labels = _positions(ax, "x", name, values), []
     handles: list[Any] = []
-    ax.set_ylabel(plain(f"mean {score.title}", 36))
+    ax.set_ylabel(_label(score))
     if name not in cells.grid.dims and values.size > _MANY:
         best = cells.best_of_each(which * 12 // values.size)
         handles = [
