@@ -66,6 +66,11 @@ class Secretive(Stall):
         return state[0]
 
 
+class Broken(bq.worlds.Bandit):
+    def allowed(self, state):
+        return jnp.arange(3) != 1
+
+
 def forbidden_in(world, **options):
     return np.isneginf(bq.sweep(world, bq.learners.QLearning(), seeds=2, steps=30, **options).q.sel(seed=1)).values
 
@@ -77,6 +82,7 @@ def test_a_forbidden_action_is_minus_infinity_wherever_the_learner_can_know():
     assert_array_equal(forbidden_in(Shop()), np.add.outer(range(4), range(3)) > 3)
     assert forbidden_in(Stall(edge=[1, 2]))[..., 1].tolist() == [[0, 1, 1, 1], [0, 0, 0, 1]]
     assert not forbidden_in(Secretive()).any()
+    assert forbidden_in(Broken(arms=3)).tolist() == [[False, True, False]]
 
 
 def test_names_reach_the_result_and_an_older_one(tmp_path):
@@ -89,6 +95,15 @@ def test_names_reach_the_result_and_an_older_one(tmp_path):
     old.assign(q=old.q.where(np.isfinite(old.q), 0)).to_netcdf(tmp_path / "old.nc")
     assert bq.load(tmp_path / "old.nc").equals(result)
     assert "state_label" not in bq.sweep(Corridor(), bq.learners.QLearning(), seeds=1, steps=1).coords
+
+
+@pytest.mark.parametrize("drawing", ["S G", "#S  G#"])
+def test_an_older_map_whose_blanks_were_left_out_replays_as_it_was(drawing, tmp_path):
+    bare = drawing.replace(" ", "")
+    result = bq.sweep(bq.worlds.from_map(bare), bq.learners.QLearning(), seeds=1, steps=50)
+    experiment = result.attrs["experiment"].replace(f'"{bare}"', f'"{drawing}"')
+    result.drop_attrs().assign_attrs(result.attrs, experiment=experiment).to_netcdf(tmp_path / "old.nc")
+    assert bq.replay(bq.load(tmp_path / "old.nc")).time.size == 50
 
 
 def test_from_the_command_line(batchq):

@@ -46,13 +46,16 @@ def _state_shapes(world: World) -> Any:
 
 
 def _where_the_state_is_seen(world: World) -> Any:
-    """For a world in which the learner sees one integer of the state, and that alone decides the mask."""
+    """For a world in which the learner sees one integer of the state, and nothing else decides the mask."""
     shapes = _state_shapes(world)
     checked, (leaves, structure) = CheckedWorld(jax.tree.map(jnp.asarray, world)), jax.tree.flatten(shapes)
 
     def read(state: Any) -> Any:
         return checked.observe(state), checked.allowed(state)
 
+    if not used_arguments(checked.allowed, shapes):
+        always = checked.allowed(jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes))
+        return jnp.broadcast_to(always, (checked.n_states, checked.n_actions))
     used = used_arguments(read, shapes)
     if len(used) != 1 or leaves[min(used)].shape or leaves[min(used)].dtype.kind not in "iu":
         return None

@@ -1,5 +1,6 @@
 """Bringing a result that batchq 0.2.0 or earlier stored up to date, as it is opened. The file stays as it is."""
 
+import contextlib
 import json
 import math
 from typing import TYPE_CHECKING, Any
@@ -7,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from batchq.core.divergence import is_blown, peaks
+from batchq.core.errors import BatchqError
 from batchq.core.scoring import STANDARD, Scoring
 from batchq.exact.masks import forbidden
 from batchq.store.cells import place, select
 from batchq.store.labels import labels
 from batchq.store.layout import seed_parts
+from batchq.worlds.drawings import rows_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -32,7 +35,20 @@ def migrate(result: "xr.Dataset") -> None:
     if {"steps_run", "diverged"} <= result.keys() and "experiment" in result.attrs:
         for name in {"q", "v"} & result.keys():
             result["diverged"] = result["diverged"].copy(data=result["diverged"].values | _blown(result, name))
+        result.attrs["experiment"] = json.dumps(json.loads(result.attrs["experiment"], object_hook=_as_it_was_drawn))
         _describe_tables(result)
+
+
+def _as_it_was_drawn(described: dict[str, Any]) -> dict[str, Any]:
+    """Blanks in a map were left out. Where they would now be cells, the stored map loses them."""
+    if described.get("class") == "batchq.worlds.grid:Map":
+        drawing = described["fields"]["drawing"]
+        rows = ["".join(line.split()) for line in drawing.splitlines() if line.strip()]
+        with contextlib.suppress(BatchqError):
+            if rows_of(drawing, legend=()) == rows:
+                return described
+        described["fields"]["drawing"] = "\n".join(rows)
+    return described
 
 
 def _describe_tables(result: "xr.Dataset") -> None:
@@ -41,17 +57,22 @@ def _describe_tables(result: "xr.Dataset") -> None:
 
     if "state" not in result.dims or "world" not in stored.experiment(result):
         return
+    if any(
+        not np.array_equal(result[dim], np.arange(result.sizes[dim])) for dim in {"state", "action"} & {*result.dims}
+    ):
+        return
     cells = stored.world_cells(result)
     if cells.size > _MOST_WORLDS:
         return
     places = [place(cells, index) for index in range(cells.size)]
     worlds = [stored.single_world(select(result, where), built_in_only=True) for where in places]
-    if any(world is None for world in worlds):
+    if any(world is None or world.n_states > result.sizes["state"] for world in worlds):
         return
     named = labels(worlds, {str(dim): size for dim, size in result.sizes.items()})
     result.coords.update({name: c for name, c in named.items() if name not in result.variables})
 
-    if "q" in result and worlds[0].has_masks and result["q"].nbytes <= _MOST_MARKED:
+    fits = all(world.n_actions <= result.sizes.get("action", 0) for world in worlds)
+    if "q" in result and worlds[0].has_masks and result["q"].nbytes <= _MOST_MARKED and fits:
         marks = np.zeros((cells.size, result.sizes["state"], result.sizes["action"]), bool)
         for mark, world in zip(marks, worlds, strict=True):
             mark[: world.n_states, : world.n_actions] = forbidden(world)
