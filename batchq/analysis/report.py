@@ -16,8 +16,9 @@ from matplotlib.figure import Figure
 from batchq import plot, stats
 from batchq.analysis import verdict
 from batchq.analysis.reproduce import recipe
+from batchq.core.scoring import scoring_of
 from batchq.plot.runs import curve_of
-from batchq.stats.metrics import Metric, score_of, scoring_of
+from batchq.stats.metrics import Metric, score_of
 from batchq.stats.score import Score
 from batchq.store import stored
 from batchq.store.cells import select, settings, words

@@ -16,15 +16,14 @@ _WORLDS_NAMED = 6
 
 def conclusion(score: Score) -> list[str]:
     """A few sentences: which setting is best, by what, how sure that is, and what went wrong."""
-    troubles, worlds = _why(score) + stats.troubles(score.result, score), stored.world_cells(score.result)
+    troubles, worlds = _why(score) + score.notes, stored.world_cells(score.result)
     if not worlds.dims or worlds.size > _WORLDS_NAMED or set(worlds.dims) == set(score.values.dims[:-1]):
         return list(dict.fromkeys(_judged(score) + troubles))
     # An easier world is no better a setting, so each world gets a verdict of its own.
     verdicts = []
     for where in (place(worlds, index) for index in range(worlds.size)):
         part = score.at(where)
-        repeated = stats.troubles(part.result, part)
-        verdicts.append(f"With {words(where)}: " + " ".join(x for x in _judged(part) if x not in repeated))
+        verdicts.append(f"With {words(where)}: " + " ".join(x for x in _judged(part) if x not in part.notes))
     return verdicts + troubles
 
 
@@ -49,7 +48,7 @@ def _judged(score: Score) -> list[str]:
     elif best.win_probability.size == 1:
         sentences = [f"The mean {score.caption} is {mean}. With failed runs as the worst, it is {unbiased} {interval}."]
     elif (score.values.values == runs.values.reshape(-1, runs.sizes["seed"])[0]).all() and not score.failed.any():
-        return [f"By {score.title}, every setting scores the same: {mean}.", *stats.troubles(score.result, score)]
+        return [f"By {score.title}, every setting scores the same: {mean}.", *score.notes]
     else:
         chance = float(select(best.win_probability, best.params).sum())
         verdict = "is" if chance >= 0.95 else "is probably" if chance >= 0.5 else "is unclear. It may be"

@@ -57,7 +57,7 @@ def _print_solution(the_world: bq.World, solution: Any, every: bool) -> None:
         hidden = [_true_state(model.states, node)] if model.hidden else []
         rows.append([states[model.observed[node]], *hidden, *values, actions[solution.policy[row]]])
 
-    horizon = "" if solution.policies is None else f", horizon={len(solution.policies)}"
+    horizon = f", horizon={solution.horizon}" if solution.horizon else ""
     print(f"{the_world!r}, gamma={solution.gamma:.10g}, epsilon={solution.epsilon:.10g}{horizon}")
     if model.hidden:
         print("The learner sees only part of the state. These are the values for one that sees all of it.")

@@ -14,7 +14,7 @@ from batchq.core.errors import BatchqError, unknown
 from batchq.core.fields import Axis, Field
 from batchq.core.files import read_text
 from batchq.core.learner import Learner
-from batchq.core.numerals import TRUE_OR_FALSE
+from batchq.core.numerals import as_bool
 from batchq.core.world import World
 from batchq.sweeps.recording import EXTRAS
 from batchq.sweeps.truth import PolicyValue, Regret
@@ -97,8 +97,8 @@ class Spec:
         if "record" in options:
             names = options["record"] if isinstance(options["record"], list) else [options["record"]]
             options["record"] = [next((x for x in EXTRAS if bare(x) == bare(str(name))), name) for name in names]
-        if isinstance(options.get("maximize"), str):
-            options["maximize"] = TRUE_OR_FALSE.get(options["maximize"].lower(), options["maximize"])
+        if "maximize" in options:
+            options["maximize"] = as_bool(options["maximize"])
         if "horizon" in options:
             options["record"] = _with_horizon(options.get("record", []), options.pop("horizon"))
         return options | {name: str(options[name]).lower() for name in options.keys() & {"engine", "dtype"}}
@@ -120,8 +120,8 @@ class Spec:
             value = list(value) if str in field.kinds else value.parsed(field.name, whole)
         elif isinstance(value, str) and str not in field.kinds:
             value = parse(field.name, value, whole)
-        if isinstance(value, str) and bool in field.kinds:
-            value = TRUE_OR_FALSE.get(value.lower(), value)
+        if bool in field.kinds:
+            value = as_bool(value)
         if {int, float} & set(field.kinds) and str not in field.kinds:
             check_is_a_name(field.name, value)
         if isinstance(value, list) and (field.scalar or field.components):

@@ -1,8 +1,14 @@
 """Numbers as people type them, in a file or after a flag."""
 
 from fractions import Fraction
+from typing import Any
 
 TRUE_OR_FALSE = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def as_bool(value: Any) -> Any:
+    """True or False for a word that means one of them. Any other value stays as it is."""
+    return TRUE_OR_FALSE.get(value.lower(), value) if isinstance(value, str) else value
 
 
 def number(text: str) -> float:

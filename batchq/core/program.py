@@ -95,18 +95,21 @@ class Program:
         self.addresses = np.concatenate(parts)
         """Of the random blocks that a step needs. An engine makes them, ahead of time if it likes."""
 
-    def _check_purity(self) -> None:
-        def everything(inputs: Inputs, run: Run, words: Array) -> Any:
-            planned = self.replan_every and self.replan(inputs, run)
-            stepped, _ = self.step(inputs, run, words)
-            return self.begin(inputs), stepped, planned, self.values(inputs, run.memory)
+    def everything(self, inputs: Inputs, run: Run, words: Array) -> Any:
+        """All of the world's and the learner's code in one call, to be traced on `examples`."""
+        planned = self.replan_every and self.replan(inputs, run)
+        return self.begin(inputs), self.step(inputs, run, words)[0], planned, self.values(inputs, run.memory)
 
+    @property
+    def examples(self) -> tuple[Inputs, Run, np.ndarray]:
+        return self.inputs, self.shapes, np.zeros(2 * self.addresses.size, np.uint32)
+
+    def _check_purity(self) -> None:
         check_world_is_pure(self.world.world)
         transition = step.example_transition(self.world, self.rules)
         for name, recorder in self.rules.sums.items():
             check_pure(f"The recorder {name!r}", recorder.function, recorder.function, transition)
-        words = np.zeros(2 * self.addresses.size, np.uint32)
-        check_pure(type(self.learner).__name__, self.learner, everything, self.inputs, self.shapes, words)
+        check_pure(type(self.learner).__name__, self.learner, self.everything, *self.examples)
 
     def bind(self, inputs: Inputs) -> tuple[CheckedWorld, Learner]:
         """The world and the learner of one run."""

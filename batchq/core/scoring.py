@@ -40,3 +40,10 @@ STANDARD = {
     "regret": Scoring("regret of the greedy policy", "lower", "last", "gamma"),
 }
 """Of the variables whose names batchq reserves."""
+
+
+def scoring_of(variable: Any) -> Scoring:
+    """What a variable of a result says of itself. One that batchq always makes is known even without attributes."""
+    if "better" in variable.attrs or "over_windows" in variable.attrs:
+        return Scoring.of(variable.attrs)
+    return STANDARD.get(str(variable.name), Scoring())

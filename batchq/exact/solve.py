@@ -39,9 +39,12 @@ class Solution:
     """What was solved, as are `gamma` and `epsilon`."""
 
     @property
+    def horizon(self) -> int | None:
+        return None if self.policies is None else len(self.policies)
+
+    @property
     def made_by(self) -> Call:
-        horizon = None if self.policies is None else len(self.policies)
-        return Call("solve", (self.world, self.gamma, self.epsilon), {"horizon": horizon, "method": self.method})
+        return Call("solve", (self.world, self.gamma, self.epsilon), {"horizon": self.horizon, "method": self.method})
 
     @property
     def states(self) -> Any:

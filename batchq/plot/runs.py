@@ -8,11 +8,12 @@ from matplotlib.axes import Axes
 
 from batchq import stats
 from batchq.core.errors import BatchqError, unknown
+from batchq.core.scoring import scoring_of
 from batchq.core.world import World
 from batchq.plot.style import axes, is_geometric, legend, plain
 from batchq.stats.default import default_metric
 from batchq.stats.episodes import filled
-from batchq.stats.metrics import Metric, score_of, scoring_of
+from batchq.stats.metrics import Metric, score_of
 from batchq.stats.windows import UNITS, Windows
 from batchq.store import stored
 from batchq.store.cells import place, select, words

@@ -5,11 +5,10 @@ whether more of it is better, where that is not what the variable itself says.
 """
 
 from batchq.stats.choosing import Best, best, compare, seeds_needed
-from batchq.stats.describing import summary, variance, worst
+from batchq.stats.describing import summary, troubles, variance, worst
 from batchq.stats.greedy import policies
 from batchq.stats.intervals import Interval, bootstrap_interval, seeds_for_tolerance, tolerance_interval
 from batchq.stats.metrics import scores
-from batchq.stats.troubles import troubles
 
 __all__ = [
     "Best",

@@ -14,7 +14,6 @@ from batchq.stats.intervals import MOST_SEEDS, Interval, bootstrap_interval, lev
 from batchq.stats.metrics import Metric, score_of
 from batchq.stats.output import dataset
 from batchq.stats.score import Score
-from batchq.stats.troubles import troubles
 from batchq.store import stored
 from batchq.store.cells import place, select, text
 
@@ -81,7 +80,7 @@ def best(result: xr.Dataset, metric: Metric = None, *, maximize: bool | None = N
         score=score,
         interval=interval,
         win_probability=cells.copy(data=wins.reshape(cells.shape)).rename("win_probability"),
-        notes=notes + troubles(result, judged),
+        notes=notes + judged.notes,
     )
 
 
@@ -144,7 +143,7 @@ def compare(
     improvement = xr.apply_ufunc(beats, *better, input_core_dims=[["seed"]] * 2, vectorize=True)
     variables = {"difference": mean, "low": mean - reach, "high": mean + reach}
     variables |= {"p_value": mean.copy(data=p.reshape(mean.shape)), "probability_of_improvement": improvement}
-    attributes = score.attributes | {"comparisons": count, "notes": " ".join(troubles(result, score))}
+    attributes = score.attributes | {"comparisons": count, "notes": " ".join(score.notes)}
     return dataset(variables, result, attributes)
 
 

@@ -9,8 +9,9 @@ import xarray as xr
 from batchq.stats.intervals import bootstrap_interval
 from batchq.stats.metrics import Metric, score_of
 from batchq.stats.output import dataset
-from batchq.stats.troubles import failures, troubles
+from batchq.stats.score import Score
 from batchq.store.cells import flat, place, settings
+from batchq.sweeps.troubles import capped_runs
 
 _BINS, _CELLS_A_BIN = 8, 25  # for a setting that was drawn at random
 
@@ -38,9 +39,23 @@ def summary(
             "max": ordered[..., -1],
             "iqm": ordered[..., n // 4 : n - n // 4].mean(axis=-1),
         }
-    counts = {name: runs.sum("seed") for name, runs in failures(score).items()}
+    counts = {name: runs.sum("seed") for name, runs in _failures(score).items()}
     variables = {name: cell.copy(data=x) for name, x in figures.items()} | counts
-    return dataset(variables, result, score.attributes | {"seeds": n, "notes": " ".join(troubles(result, score))})
+    return dataset(variables, result, score.attributes | {"seeds": n, "notes": " ".join(score.notes)})
+
+
+def _failures(score: Score) -> dict[str, xr.DataArray]:
+    """Which runs diverged, which met their cap on steps before their last episode, and which have no finite score."""
+    return {
+        "diverged": score.for_each_run(score.result.get("diverged")),
+        "unfinished": score.for_each_run(capped_runs(score.result)),
+        "missing": score.for_each_run(~np.isfinite(score.values)),  # type: ignore[arg-type]
+    }
+
+
+def troubles(result: xr.Dataset, metric: Metric = None, *, maximize: bool | None = None) -> list[str]:
+    """What went wrong, in sentences that name the cells."""
+    return list(score_of(result, metric, maximize).notes)
 
 
 def worst(
@@ -82,7 +97,7 @@ def variance(result: xr.Dataset, metric: Metric = None, *, maximize: bool | None
         )
     parts["seed"] = runs.var(axis=1).mean()
     shares = np.array(list(parts.values())) / (runs.var() or 1)
-    attributes = score.attributes | {"notes": " ".join(troubles(result, score))}
+    attributes = score.attributes | {"notes": " ".join(score.notes)}
     return xr.DataArray(shares, {"source": list(parts)}, name="share", attrs=attributes)
 
 

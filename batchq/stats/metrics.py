@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from batchq.core.errors import BatchqError, unknown
-from batchq.core.scoring import STANDARD, Scoring
+from batchq.core.scoring import STANDARD, Scoring, scoring_of
 from batchq.stats import derived
 from batchq.stats.default import default_metric
 from batchq.stats.reducing import reduced
@@ -51,13 +51,6 @@ def score_of(result: xr.Dataset, metric: Metric = None, maximize: bool | None = 
     return replace(score, scoring=score.scoring._replace(better="higher" if maximize else "lower"))
 
 
-def scoring_of(variable: xr.DataArray) -> Scoring:
-    """What a variable of a result says of itself. One that batchq always makes is known even without attributes."""
-    if "better" in variable.attrs or "over_windows" in variable.attrs:
-        return Scoring.of(variable.attrs)
-    return STANDARD.get(str(variable.name), Scoring())
-
-
 def _of_a_variable(result: xr.Dataset, name: str, maximize: bool | None) -> Score:
     check_finished(result)
     if name not in result.data_vars:
@@ -77,9 +70,9 @@ def _of_a_variable(result: xr.Dataset, name: str, maximize: bool | None) -> Scor
     elif scoring.better is None and unit_of(result) not in values.coords:  # the user's own addition
         scoring = scoring._replace(better="higher")
 
-    if scoring.over_windows and unit_of(values):
+    if (how := scoring.over_windows) and unit_of(values):
         scoring = scoring._replace(long_name=_with_windows(scoring, name, result))
-        values = reduced(result, values, scoring.over_windows or "last", own=True)
+        values = reduced(result, values, how, own=True)
     elif name in STANDARD and some_windows(result) and not scoring.over_windows:
         scoring = scoring._replace(long_name=f"{scoring.long_name} of the whole run")
     return Score(_per_run(values.rename(name)), scoring, result)

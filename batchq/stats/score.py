@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import xarray as xr
 
 from batchq.core.errors import BatchqError
 from batchq.core.scoring import Scoring
+from batchq.stats.notes import notes
 from batchq.store import stored
 from batchq.store.cells import flat, select, text
 
@@ -51,7 +53,12 @@ class Score:
             )
         return 1 if self.scoring.better == "higher" else -1
 
-    @property
+    @cached_property
+    def notes(self) -> list[str]:
+        """What went wrong. Finding out reads whole curves, and a summary or a report asks many times."""
+        return notes(self.result, self.values, self.caption)
+
+    @cached_property
     def failed(self) -> xr.DataArray:
         """The runs that diverged, or have no finite score."""
         diverged = self.for_each_run(self.result.get("diverged"))

@@ -1,5 +1,6 @@
 """An experiment as JSON, for a result's attributes."""
 
+import functools
 import importlib.metadata
 import json
 import platform
@@ -14,6 +15,13 @@ from batchq.core.fields import Axis
 
 def experiment(**parts: Any) -> str:
     return json.dumps({name: plain(part) for name, part in parts.items()})
+
+
+@functools.lru_cache(maxsize=1)
+def parsed(experiment: str) -> dict[str, Any]:
+    """The latest is kept, since a large table makes it many megabytes. Callers must not change it."""
+    parts: dict[str, Any] = json.loads(experiment)
+    return parts
 
 
 def versions() -> str:

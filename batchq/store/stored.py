@@ -1,6 +1,5 @@
 """The experiment that a result describes. Reading one never imports anything."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,12 +9,13 @@ import xarray as xr
 from batchq.core.component import Component
 from batchq.core.errors import BatchqError
 from batchq.core.fields import Axis
+from batchq.store import describe
 from batchq.store.cells import flat
 from batchq.worlds import WithMemory
 
 
 def experiment(result: xr.Dataset) -> dict[str, Any]:
-    return json.loads(result.attrs.get("experiment", "{}"))
+    return describe.parsed(result.attrs.get("experiment", "{}"))
 
 
 def swept(described: dict[str, Any], prefix: str = "") -> list[str]:

@@ -72,12 +72,10 @@ class Job:
         program, budget, recording = self.program, self.budget, self.recording
 
         def everything(inputs: Inputs, run: Run, words: Any) -> Any:
-            planned = program.replan_every and program.replan(inputs, run)
-            read = program.values(inputs, run.memory), recording.read(program, inputs, run.memory)
-            return program.begin(inputs), program.step(inputs, run, words)[0], planned, read
+            return program.everything(inputs, run, words), recording.read(program, inputs, run.memory)
 
         with jax.enable_x64(True):
-            code = fingerprint(everything, program.inputs, program.shapes, np.zeros(2 * program.addresses.size, "u4"))
+            code = fingerprint(everything, *program.examples)
         exact = [[name, x.identity(self.variant)] for name, x in recording.exact.items()]
         clock = program.replan_every, budget.steps, budget.episodes, budget.ends
         return digest([code, program.addresses, self.variant.cells, self.variant.leaves, clock, exact])

@@ -1,10 +1,10 @@
 """The runs of a result that went wrong, in sentences that name their cells."""
 
-import json
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from batchq.store import describe
 from batchq.store.cells import named
 
 if TYPE_CHECKING:
@@ -34,8 +34,10 @@ def diverged(result: "xr.Dataset") -> str | None:
 
 def capped_runs(result: "xr.Dataset") -> "xr.DataArray | None":
     """Which runs met their cap on steps before their last episode. None without a budget of episodes."""
-    episodes = json.loads(result.attrs.get("experiment", "{}")).get("episodes")
-    return result["episodes_run"] < episodes if episodes and "episodes_run" in result else None
+    if "episodes_run" not in result:
+        return None
+    episodes = describe.parsed(result.attrs.get("experiment", "{}")).get("episodes")
+    return result["episodes_run"] < episodes if episodes else None
 
 
 def capped(result: "xr.Dataset") -> str | None:

@@ -62,12 +62,8 @@ class Sheet:
                 if separator == " " and len(found) < len(list(filter(None, header))):  # a sentence about the columns
                     continue
                 if not missing:
-                    self._header, self._separator, self._header_line, self._offset = (
-                        header,
-                        separator,
-                        number,
-                        line.end(),
-                    )
+                    self._header, self._separator = header, separator
+                    self._header_line, self._offset = number, line.end()
                     try:
                         self.columns = csv_columns.settled(header, found, self._given)
                     except BatchqError as error:

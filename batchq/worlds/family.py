@@ -17,7 +17,6 @@ class Family(World):
 
     worlds: tuple
     """One for each combination of the options' values, with the last option changing fastest."""
-    made_by = None
 
     def __init__(self, worlds: tuple, **options: Axis) -> None:
         super().__init__(worlds=worlds)

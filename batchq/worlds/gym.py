@@ -10,7 +10,7 @@ import numpy as np
 from batchq.core.calls import Call
 from batchq.core.errors import BatchqError
 from batchq.core.fields import Axis, is_sequence
-from batchq.core.numerals import TRUE_OR_FALSE
+from batchq.core.numerals import as_bool
 from batchq.worlds import gym_wrappers, transitions
 from batchq.worlds.family import Family
 from batchq.worlds.gym_check import check_behaviour, reset
@@ -32,9 +32,7 @@ def from_gymnasium(id: Any, **kwargs: Any) -> Any:
             `max_episode_steps`, and `start`, which is a state or a probability for each.
     """
     if isinstance(id, str):
-        world = _by_id(id, kwargs)
-        vars(world)["made_by"] = Call("worlds.from_gymnasium", (id,), kwargs)
-        return world
+        return Call("worlds.from_gymnasium", (id,), kwargs).made(_by_id(id, kwargs))
     for name in kwargs.keys() - {"max_episode_steps", "start"}:
         raise BatchqError(f"{name} cannot change an environment that is made already: give its id, or remake it")
     if isinstance(id, Mapping | list | tuple):
@@ -102,7 +100,7 @@ def _frozen(value: Any) -> Any:
 def _option(name: str, value: Any, default: Any) -> Any:
     """Python takes the text "no" for true, and a map of one row for a column."""
     if isinstance(default, bool):
-        value = TRUE_OR_FALSE.get(value.lower(), value) if isinstance(value, str) else value
+        value = as_bool(value)
         if value not in (True, False):
             raise BatchqError(f"{name} must be true or false, got {value!r}")
     return value.split() if name == "desc" and isinstance(value, str) else value

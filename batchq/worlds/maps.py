@@ -13,7 +13,7 @@ from batchq.core.calls import Call
 from batchq.core.errors import BatchqError
 from batchq.core.fields import is_sequence, whole_number
 from batchq.core.files import read_text
-from batchq.core.numerals import TRUE_OR_FALSE
+from batchq.core.numerals import as_bool
 from batchq.worlds import drawings
 from batchq.worlds.grid import LEGEND, MAX_CELLS, Cell, Map, layout_of
 
@@ -63,8 +63,7 @@ def from_map(
         "slip": world.slip,
         "wind": gusts,
     }
-    vars(world)["made_by"] = Call("worlds.from_map", (drawing,), {name: x for name, x in given.items() if x})
-    return world
+    return Call("worlds.from_map", (drawing,), {name: x for name, x in given.items() if x}).made(world)
 
 
 def _cell(character: Any, given: Any) -> Cell:
@@ -76,7 +75,7 @@ def _cell(character: Any, given: Any) -> Cell:
     reward, *flags = LEGEND.get(character, Cell())._replace(**fields)
     if reward is not None and not (isinstance(reward, numbers.Real) and math.isfinite(reward)):
         raise BatchqError(f"the reward of the legend's {character!r} must be a finite number, got {reward!r}")
-    flags = [TRUE_OR_FALSE.get(flag.lower(), flag) if isinstance(flag, str) else flag for flag in flags]
+    flags = [as_bool(flag) for flag in flags]
     for name, flag in zip(Cell._fields[1:], flags, strict=True):
         if flag not in (True, False):
             raise BatchqError(f"{name} of the legend's {character!r} must be true or false, got {flag!r}")

@@ -67,7 +67,7 @@ def from_csv(
     weighted = {str(state): float(weight) for state, weight in start.items()} if isinstance(start, dict) else start
     given = {"columns": columns and dict(columns), "start": weighted, "max_episode_steps": max_episode_steps}
     keywords = {key: value for key, value in given.items() if value is not None}
-    return world.remembering(Call("worlds.from_csv", (os.fspath(path),), keywords))
+    return Call("worlds.from_csv", (os.fspath(path),), keywords).made(world)
 
 
 def _start(start: Any, names: Names, state_of: np.ndarray, labels: tuple[str, ...]) -> np.ndarray:

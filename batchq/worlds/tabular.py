@@ -46,13 +46,9 @@ class Tabular(World):
     made_by: ClassVar[Call | None] = None
     """The importer's call, if repeating it gives this world. It is no field, and no part of the world's identity."""
 
-    def remembering(self, call: Call) -> Self:
-        vars(self)["made_by"] = call
-        return self
-
     def replace(self, **changes: Any) -> Self:
         changed = super().replace(**changes)
-        return changed.remembering(Call("replace", (self,), changes)) if self.made_by else changed
+        return Call("replace", (self,), changes).made(changed) if self.made_by else changed
 
     def __repr__(self) -> str:
         return f"Tabular({self.origin}: {self.n_states:,} states, {self.n_actions:,} actions)"

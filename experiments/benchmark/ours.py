@@ -8,6 +8,7 @@ import gc
 import statistics
 import sys
 import time
+import warnings
 
 import batchq as bq
 from batchq.learners import ExpectedSarsa, QLearning
@@ -21,6 +22,7 @@ WORKLOADS = {
     "taxi": (None, QLearning(alpha=0.1)),
     "decay": (Track(), QLearning(alpha=bq.schedules.VisitDecay(power=0.8))),
 }
+warnings.simplefilter("ignore", bq.RunWarning)  # the cliff's runs are meant to meet their cap on steps
 
 
 def timed(engine, workload, runs, steps, **options):

@@ -5,36 +5,23 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from batchq.core.scoring import STANDARD
-from batchq.stats.metrics import Metric, score_of, scoring_of
-from batchq.stats.score import Score
+from batchq.core.scoring import STANDARD, scoring_of
 from batchq.store.layout import seed_parts
 from batchq.sweeps import troubles as of_runs
 
 
-def troubles(result: xr.Dataset, metric: Metric = None, *, maximize: bool | None = None) -> list[str]:
+def notes(result: xr.Dataset, scores: xr.DataArray, caption: str) -> list[str]:
     """What went wrong, in sentences that name the cells."""
-    score = score_of(result, metric, maximize)
     found = [
-        of_runs.diverged(score.result),
-        of_runs.capped(score.result),
-        of_runs.counted(~np.isfinite(score.values), f"have no finite {score.caption}"),  # type: ignore[arg-type]
-        of_runs.cut_off(score.result),
-        of_runs.never_ended(score.result),
-        _stuck(score.result),
-        *_infinite_curves(score.result),
+        of_runs.diverged(result),
+        of_runs.capped(result),
+        of_runs.counted(~np.isfinite(scores), f"have no finite {caption}"),  # type: ignore[arg-type]
+        of_runs.cut_off(result),
+        of_runs.never_ended(result),
+        _stuck(result),
+        *_infinite_curves(result),
     ]
     return list(filter(None, found))
-
-
-def failures(score: Score) -> dict[str, xr.DataArray]:
-    """Which runs diverged, which met their cap on steps before their last episode, and which have no finite score."""
-    capped = of_runs.capped_runs(score.result)
-    return {
-        "diverged": score.for_each_run(score.result.get("diverged")),
-        "unfinished": score.for_each_run(capped),
-        "missing": score.for_each_run(~np.isfinite(score.values)),  # type: ignore[arg-type]
-    }
 
 
 def _stuck(result: xr.Dataset) -> str | None:
