@@ -13,9 +13,9 @@ from batchq.core.recorders import Snapshot, Sum
 from batchq.core.world import Step, World
 from batchq.learners import UCB, Boltzmann, FixedPolicy
 from batchq.store.loading import load
-from batchq.store.merge import merge
 from batchq.sweeps.check import check
 from batchq.sweeps.estimate import estimate
+from batchq.sweeps.merge import merge
 from batchq.sweeps.rollout import rollout
 from batchq.sweeps.sweep import sweep
 from batchq.sweeps.truth import PolicyValue, QError, Regret

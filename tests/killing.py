@@ -13,8 +13,8 @@ import sys
 
 import batchq as bq
 
-MOMENTS = ["describe", "save", "save", "_survey_progress", "save", "put", "_lay_out", "_found", "clear"]
-LINES = {"put": 100, "_found": 120, "clear": 8, "merge": 1300}
+MOMENTS = ["describe", "save", "save", "_survey_progress", "save", "put", "_lay_out", "_found", "_clear"]
+LINES = {"put": 100, "_found": 120, "_clear": 8, "merge": 1300}
 
 
 def sweep(seeds, out=None, **options):
@@ -27,7 +27,7 @@ def killed(work, function, calls, lines):
 
     def trace(frame, event, argument):
         nonlocal calls, lines
-        if not frame.f_globals.get("__name__", "").startswith("batchq.store"):
+        if not frame.f_globals.get("__name__", "").startswith(("batchq.store", "batchq.sweeps.merge")):
             return None
         calls -= event == "call" and frame.f_code.co_name == function
         lines -= event == "line" and calls <= 0

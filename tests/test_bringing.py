@@ -85,25 +85,12 @@ def test_a_forbidden_action_is_minus_infinity_wherever_the_learner_can_know():
     assert forbidden_in(Broken(arms=3)).tolist() == [[False, True, False]]
 
 
-def test_names_reach_the_result_and_an_older_one(tmp_path):
+def test_names_reach_the_result(tmp_path):
     (tmp_path / "a.csv").write_text("s,a,next,r\nhome,walk,work,-1\nwork,rest,home,-1")
     result = bq.sweep(from_csv(tmp_path / "a.csv"), bq.learners.QLearning(), seeds=2, steps=9, out=tmp_path / "a.nc")
     assert result.q.state_label.values.tolist() == ["home", "work"] and "state_label" not in result.reward.coords
     assert (result.q.swap_dims(state="state_label", action="action_label").loc[:, "home", "rest"] == -np.inf).all()
-
-    old = result.drop_vars(["state_label", "action_label"]).drop_attrs().assign_attrs(result.attrs)
-    old.assign(q=old.q.where(np.isfinite(old.q), 0)).to_netcdf(tmp_path / "old.nc")
-    assert bq.load(tmp_path / "old.nc").equals(result)
     assert "state_label" not in bq.sweep(Corridor(), bq.learners.QLearning(), seeds=1, steps=1).coords
-
-
-@pytest.mark.parametrize("drawing", ["S G", "#S  G#"])
-def test_an_older_map_whose_blanks_were_left_out_replays_as_it_was(drawing, tmp_path):
-    bare = drawing.replace(" ", "")
-    result = bq.sweep(bq.worlds.from_map(bare), bq.learners.QLearning(), seeds=1, steps=50)
-    experiment = result.attrs["experiment"].replace(f'"{bare}"', f'"{drawing}"')
-    result.drop_attrs().assign_attrs(result.attrs, experiment=experiment).to_netcdf(tmp_path / "old.nc")
-    assert bq.replay(bq.load(tmp_path / "old.nc")).time.size == 50
 
 
 def test_from_the_command_line(batchq):

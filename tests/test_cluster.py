@@ -1,13 +1,17 @@
 """A real scheduler and two worker processes, on loopback. It is one test, since they take seconds to start."""
 
+import functools
 import inspect
+import logging
 import os
 import runpy
+import shutil
 import signal
 from pathlib import Path
 from unittest import mock
 
 import pytest
+import stored_experiments
 from examples import Corridor
 from stopping import agrees, stopped_after
 
@@ -91,6 +95,35 @@ def test_a_cluster_gives_the_local_bits_whatever_befalls_it(client, batchq):
     assert not client.run_on_scheduler(
         lambda dask_scheduler: [x for x in dask_scheduler.worker_plugins if "batchq" in x]
     )
+
+
+@pytest.mark.slow
+def test_a_sweep_says_when_all_workers_are_gone_and_goes_on_with_new_ones(client, tmp_path, caplog):
+    keep, cluster = OnDisk.keep, client.cluster
+
+    def keep_and_lose_the_workers(self, block):
+        keep(self, block)
+        if "gone" not in caplog.text:
+            cluster.scale(0)
+
+    class Rescuer(logging.Handler):
+        def emit(self, record):
+            if "workers are gone" in record.getMessage():
+                cluster.scale(1)
+
+    with (
+        mock.patch.object(OnDisk, "keep", keep_and_lose_the_workers),
+        mock.patch("batchq.sweeps.sweep.SAVE_SECONDS", 0),
+        mock.patch.object(logging.getLogger("batchq"), "handlers", [Rescuer()]),
+    ):
+        result = bq.sweep(Corridor(), LEARNER, seeds=4, episodes=300, executor=client, out=tmp_path / "a.nc")
+    assert caplog.text.count("All of the cluster's workers are gone") == 1
+    assert result.identical(bq.sweep(Corridor(), LEARNER, seeds=4, episodes=300))
+
+    # Runs that must be checked are run again on the cluster.
+    run = functools.partial(stored_experiments.sweep, "own", seeds=5)
+    old = shutil.copy(Path(__file__).parent / "data/release_0.2.0/own.nc", tmp_path)
+    assert run(out=old, executor=client).equals(run())
 
 
 def test_only_a_client_will_do():

@@ -61,6 +61,7 @@ def test_windows_of_episodes_under_a_cap_on_steps():
     assert_array_equal(run.episode, [1, 2, 3, 4, 5])
     assert_array_equal(run.episode_return, [6, 6, NAN, NAN, NAN])
     assert_array_equal(run.reward, [2, 2, 1, NAN, NAN])
+    assert_array_equal(run.window_steps, [3, 3, 1, 0, 0])
     assert_array_equal(run.first, [101, 103, 6, NAN, NAN])
     assert (run.steps_run, run.episodes_run) == (7, 2)
 

@@ -145,7 +145,7 @@ def test_damaged_checkpoints_are_recomputed_with_a_message(tmp_path, caplog):
     files[0].write_bytes(original[: len(original) // 2])
     files[1].write_bytes(b"")
     files[2].write_bytes(chance.randbytes(len(original)))
-    (tmp_path / "a.nc.partial/layout.npz").write_bytes(b"\0" * 100)
+    next(tmp_path.rglob("layout-*.npz")).write_bytes(b"\0" * 100)
     caplog.clear()
     with runs_begun() as begun:
         mended = sweep(20, out)
@@ -153,13 +153,13 @@ def test_damaged_checkpoints_are_recomputed_with_a_message(tmp_path, caplog):
 
 
 def test_what_a_newer_batchq_wrote_is_refused_and_kept(tmp_path, monkeypatch):
-    whole().assign_attrs(format_version=np.int64(2)).to_netcdf(tmp_path / "a.nc")
+    whole().assign_attrs(format_version=np.int64(3)).to_netcdf(tmp_path / "a.nc")
     with monkeypatch.context() as patch, stopped_after(1):
-        patch.setattr("batchq.store.progress.FORMAT_VERSION", 2)
+        patch.setattr("batchq.store.progress.FORMAT_VERSION", 3)
         sweep(20, tmp_path / "b.nc")
     before = contents(tmp_path)
     for out in (tmp_path / "a.nc", tmp_path / "b.nc"):
         for use in (functools.partial(sweep, 20), bq.load, lambda path: bq.merge([path], tmp_path / "c.nc")):
-            with pytest.raises(bq.BatchqError, match="has format version 2, and this batchq reads up to 1: upgrade"):
+            with pytest.raises(bq.BatchqError, match="has format version 3, and this batchq reads up to 2: upgrade"):
                 use(out)
     assert contents(tmp_path) == before

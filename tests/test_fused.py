@@ -15,10 +15,10 @@ from jax import lax
 import batchq as bq
 from batchq.core.program import Program
 from batchq.core.step import Rules
-from batchq.engines.devices import cores
 from batchq.engines.fused import cpu
 from batchq.engines.fused.engine import loop_of
 from batchq.engines.fused.kernel import Target
+from batchq.engines.limits import cores
 from batchq.learners import TD0, ExpectedSarsa, FixedPolicy, QLearning, RandomTable, Sarsa
 from batchq.schedules import Exponential, Linear, VisitDecay
 from batchq.worlds import Cliff, MarkedTrack, MemoryTrack, Track, Trap

@@ -174,10 +174,13 @@ def test_what_cannot_be_imported_is_asked_for_and_no_string_is_stored(batchq):
     assert followed(text, batchq, Local=Local, SECRET=SECRET).equals(result)
 
 
-def test_a_large_array_comes_from_the_file(batchq, monkeypatch):
-    monkeypatch.setattr("batchq.analysis.script._LARGEST_ARRAY", 5)
-    result = run(from_arrays(P, [1, 2, 3]), out="mdp.nc")
-    assert "bq.load('mdp.nc')" in recipe(result) and followed(recipe(result), batchq).equals(result)
+@pytest.mark.parametrize("largest", [5, 5000])
+def test_a_large_array_is_spelled_out_or_comes_from_the_file(batchq, monkeypatch, largest):
+    monkeypatch.setattr("batchq.analysis.script._LARGEST_ARRAY", largest)
+    world = from_arrays(np.roll(np.eye(300), 1, axis=1)[None], np.arange(300.0))
+    world = world.replace(labels=(tuple(f"rung {at}" for at in range(300)), ("climb",)))
+    result = run(world, out="mdp.nc")
+    assert ("bq.load('mdp.nc')" in recipe(result)) == (largest == 5) and followed(recipe(result), batchq).equals(result)
 
 
 def test_an_older_file_spells_its_table_out_and_says_what_it_lacks(batchq):

@@ -2,15 +2,12 @@
 
 import functools
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from examples import Conveyor, Corridor, Shop
 from stopping import agrees, contents, runs_begun, stopped_after
 
 import batchq as bq
-from batchq.core.fingerprints import fingerprint
 from batchq.learners import ModelBased, QLearning, Sarsa
 from batchq.worlds import Track
 
@@ -118,40 +115,6 @@ def test_a_fault_leaves_nothing_in_the_way_of_the_mended_world(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_fingerprint_sees_every_constant_however_deep(x64):
-    def inner(table):
-        return lambda x: jax.lax.fori_loop(0, 3, lambda i, y: jax.jit(lambda z: z + jnp.asarray(table)[i])(y), x)
-
-    table = np.arange(5000.0)
-    nudged = np.where(table == 2500, np.nextafter(2500, 0), table)
-    functions = [inner(table), inner(nudged), lambda x: x + 0.1, lambda x: x + np.nextafter(0.1, 1), lambda x: x - 0.1]
-    assert len({fingerprint(function, 1.0) for function in functions}) == 5
-    assert fingerprint(inner(table), 1.0) == fingerprint(inner(table.copy()), 1.0)
-
-
-def test_a_fingerprint_sees_into_a_callback(x64):
-    def paying(amount):
-        return lambda x: jax.pure_callback(lambda y: y + amount, x, x)
-
-    assert fingerprint(paying(1), 1.0) == fingerprint(paying(1), 1.0) != fingerprint(paying(100), 1.0)
-
-
-def test_an_exact_target_counts_in_every_cell_and_the_place_of_a_table_does_not(tmp_path):
-    for name in ("here.csv", "there.csv"):
-        (tmp_path / name).write_text("state,action,next_state,probability,reward\n0,0,0,1,1\n0,1,0,1,0")
-
-    def run(table, seeds, target):
-        world, learner = bq.worlds.from_csv(tmp_path / table), Sarsa(epsilon=[0, 0.3])
-        return bq.sweep(
-            world, learner, seeds=seeds, steps=5, record={"error": bq.QError(target)}, out=tmp_path / "a.nc"
-        )
-
-    run("here.csv", 1, "own")
-    with pytest.raises(bq.BatchqError, match="recorder has been edited"):
-        run("here.csv", 2, "optimal")
-    assert run("there.csv", 1, "own").seed.size == 1
-
-
 def test_a_job_array_merges_into_the_whole_sweep(batchq, tmp_path):
     line = "sweep cliff --alpha 0.1,0.5 --steps 60 --windows 3"
     for seeds, name in (("0:9", "whole"), ("5:9", "b"), ("0:3", "a"), ("2,4,3", "c")):
@@ -164,14 +127,13 @@ def test_a_job_array_merges_into_the_whole_sweep(batchq, tmp_path):
     batchq(f"{line} --gamma 0.5 --seeds 1 --out other.nc")
     a = bq.load("a.nc")
     changes = {"narrow": a.isel(alpha=[0]), "turned": a.transpose(), "doubled": a.assign(mean_reward=2 * a.mean_reward)}
-    for name, changed in (changes | {"edited": a.assign_attrs(fingerprint="0")}).items():
+    for name, changed in changes.items():
         changed.to_netcdf(f"{name}.nc")
     refusals = {
         "other": "different experiment from a.nc: its learner.gamma is 0.5, not 0.95",
         "narrow": "its grid is {'alpha': 1}",
         "turned": "cannot be merged",
         "doubled": "both hold seed 0, and disagree",
-        "edited": "has been edited",
         "absent": "there is no file",
     }
     for name, cause in refusals.items():

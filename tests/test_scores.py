@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-import xarray as xr
 from examples import WORLDS, Scribe, name
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
@@ -17,6 +16,8 @@ from numpy.testing import assert_allclose
 import batchq as bq
 from batchq import stats
 from batchq.learners import QLearning, Sarsa
+from batchq.stats.episodes import Episodes
+from batchq.stats.windows import Windows
 from batchq.worlds import Cliff, DynaMaze, Track, from_gymnasium
 
 
@@ -176,12 +177,16 @@ def test_windows_are_weighted_by_their_episodes_or_steps():
     assert_allclose(stats.scores(late, "reward"), each.sel(step=[*range(2, 11), *range(101, 301)]).mean("step"))
 
 
-def test_under_a_step_budget_the_score_is_that_of_the_counted_episodes_to_within_a_few():
+def test_under_a_step_budget_the_score_is_that_of_the_counted_episodes():
     ends = {"ends": bq.Sum(lambda t: t.terminated | t.truncated)}
     result = bq.sweep(Cliff(), QLearning(alpha=0.5), seeds=20, steps=30_000, record=ends)
+    assert result.window_episodes.equals(result.ends)
     for part in (result, result.sel(step=slice(15_001, None))):
         exact = (part.episode_return * part.ends).sum("step") / part.ends.sum("step")
-        assert (abs(stats.scores(part) / exact - 1) < 10 / part.ends.sum("step")).all()
+        last = Episodes.of(Windows(part))
+        is_short = last.steps - last.lengths <= last.lengths / last.count  # else the unfinished episode counts too
+        assert is_short.sum() > 10
+        assert_allclose(stats.scores(part)[is_short], exact[is_short], rtol=1e-12)
 
 
 def test_a_return_curve_has_every_run_in_every_window():
@@ -286,28 +291,6 @@ def test_scores_under_different_gammas_are_not_ranked():
     assert stats.best(result, "common").params["gamma"] == stats.best(result).params["gamma"] == 0.99
     assert stats.best(result.sel(gamma=0.5), "regret").params
     assert stats.compare(result, {"alpha": 0.05}, {"alpha": 0.1}, "regret").sizes == {"gamma": 2}
-
-
-def as_in_0_2_0(result, path):
-    old = result.drop_attrs().assign_attrs(result.attrs)
-    del old.attrs["typed"]
-    old.assign(diverged=xr.zeros_like(old.diverged)).to_netcdf(path)
-    return bq.load(path)
-
-
-def test_an_older_file_is_scored_rightly_or_asks(tmp_path):
-    old = as_in_0_2_0(recorded(), tmp_path / "a.nc")
-    assert stats.best(old, "regret").params == stats.best(old, "from_best", maximize=False).params == {"alpha": 0.2}
-    for metric in ("from_best", old.from_best.isel(step=-1), "idling"):
-        with pytest.raises(bq.BatchqError, match="maximize=False"):
-            stats.best(old, metric)
-
-    learner = bq.learners.SarsaLambda(alpha=[0.01, 1], gamma=0.999, lam=1, traces="accumulating")
-    blown = as_in_0_2_0(bq.sweep(Track(), learner, seeds=3, steps=10).assign(q=lambda r: r.q * 0), tmp_path / "b.nc")
-    assert not blown.diverged.any()
-    with pytest.warns(bq.RunWarning):
-        result = bq.sweep(Track(), learner, seeds=3, steps=600)
-    assert as_in_0_2_0(result, tmp_path / "c.nc").diverged.values.tolist() == [[False] * 3, [True] * 3]
 
 
 def test_the_command_line_and_the_report_agree_and_name_both_numbers(batchq, monkeypatch):

@@ -1,7 +1,4 @@
-import functools
 import json
-import shutil
-from pathlib import Path
 
 import pytest
 import xarray as xr
@@ -10,7 +7,6 @@ from examples import Shop
 import batchq as bq
 from batchq.store.resume import OnDisk
 
-DATA = Path(__file__).parent / "data"
 FOR_EVER = 10**14  # steps: a test with this budget passes only if the sweep is refused before it runs
 
 
@@ -29,16 +25,7 @@ def test_a_result_comes_back_whole_and_says_what_made_it(tmp_path):
     assert experiment["world"]["class"] == "examples:Shop"
     assert experiment["world"]["fields"]["demand"]["array"] == [0.5, 0.3, 0.2]
     assert experiment["learner"]["fields"]["alpha"]["values"] == [0.1, 0.5]
-    assert result.attrs["format_version"] == 1 and "jax" in json.loads(result.attrs["versions"])
-
-
-def test_a_file_is_replaced_only_on_request(tmp_path):
-    (out := tmp_path / "mine.nc").write_text("precious")
-    with pytest.raises(bq.BatchqError, match="exists already"):
-        sweep(out, FOR_EVER)
-    assert out.read_text() == "precious"
-    sweep(out, overwrite=True, keep_q=False)
-    assert "q" not in bq.load(out)
+    assert result.attrs["format_version"] == 2 and "jax" in json.loads(result.attrs["versions"])
 
 
 @pytest.mark.parametrize("name", ["missing/a.nc", "file/a.nc", ".", "x" * 300, "new/"])
@@ -71,36 +58,6 @@ def test_a_large_result_is_written_in_parts_and_opens_lazily(tmp_path, monkeypat
         first.close()
         with pytest.raises(bq.BatchqError, match="has changed since it was opened"):
             first.reward.load()
-
-
-def test_format_version_1_opens_whole_and_can_be_grown(tmp_path):
-    stored = bq.load(DATA / "format_1.nc")
-    assert stored.steps_run.values.tolist() == [[669, 593, 647], [423, 422, 329], [636, 669, 665]]
-    assert stored.learner.values.tolist() == ["sarsa é", "sarsa é", "greedy"] and stored.diverged.dtype == bool
-    assert bq.replay(stored, seed=2, learner="greedy").time.size == 665
-
-    learners = {
-        "sarsa é": bq.learners.Sarsa(alpha=[0.1, 0.5], gamma=1),
-        "greedy": bq.learners.QLearning(gamma=1, ties="last"),
-    }
-    run = functools.partial(bq.sweep, bq.worlds.Cliff(columns=4), learners, episodes=12, windows=3, record=["visits"])
-    whole = run(seeds=5)
-    assert stored.equals(whole.isel(seed=slice(3)))
-    assert run(seeds=5, out=shutil.copy(DATA / "format_1.nc", tmp_path)).identical(whole)
-
-    class QLearning(bq.learners.QLearning):
-        """Without a fingerprint, a namesake could be anything."""
-
-    learners["greedy"] = QLearning(gamma=1, ties="last")
-    with pytest.raises(bq.BatchqError, match="no telling"):
-        run(seeds=5, out=shutil.copy(DATA / "format_1.nc", tmp_path))
-
-    so_far = bq.load(DATA / "format_1_unfinished.nc", partial=True)
-    assert so_far.finished.sum() == 6 and so_far.isel(config=[0, 1]).drop_vars("finished").equals(
-        stored.isel(config=[0, 1])
-    )
-    assert so_far.steps_run[2].all() and so_far.mean_reward[2].isnull().all()
-    assert bq.plot.curves(so_far).get_title("left") == "unfinished" and bq.stats.best(so_far.isel(config=[0, 1])).params
 
 
 def test_load_says_what_is_wrong(tmp_path):

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import xarray as xr
 
+from batchq.core.component import Component
 from batchq.core.errors import BatchqError, Fault
 from batchq.store import stored
 from batchq.store.cells import select, settings, words
@@ -43,8 +44,9 @@ def replay(result: xr.Dataset, *, world: Any = None, learner: Any = None, **wher
 
     check_finished(run)
     label = run["learner"].item() if "learner" in run.coords else None
-    world = _component("world", world, asked["world"], run)
-    learner = _component("learner", learner, stored.learner_of(asked["learner"], label), run)
+    described = {"world": asked["world"], "learner": stored.learner_of(asked["learner"], label)}
+    world = stored.in_cell(stored.component("world", world, described["world"], run), "world", run)
+    learner = stored.in_cell(stored.component("learner", learner, described["learner"], run), "learner", run)
     limit = asked["max_episode_steps"] or world.max_episode_steps or (asked["episodes"] and DEFAULT_STEP_LIMIT)
     steps, seed = int(run.steps_run), int(run.seed)
     check_memory(1, steps * (80 + 2 * world.n_actions))
@@ -59,9 +61,11 @@ def replay(result: xr.Dataset, *, world: Any = None, learner: Any = None, **wher
 
     name = "q" if again.q.ndim == 2 else "v"
     kept = run[name].values[tuple(map(slice, again.q.shape))] if name in run else again.q
-    kept = np.where(np.isneginf(again.q), again.q, kept)  # an older file has no mark for a forbidden action
+    kept = np.where(np.isneginf(again.q), again.q, kept)  # format version 1 has no mark for a forbidden action
     same = np.array_equal(kept, again.q, equal_nan=True) and np.isclose(again.mean_reward, run.mean_reward, 1e-12, 0)
     if whole and not same:
+        _check_revisions(described["world"], world)
+        _check_revisions(described["learner"], learner)
         raise BatchqError(
             f"the replay does not end as the stored run did, so {type(world).__name__} or {type(learner).__name__} "
             f"has changed since the sweep, which ran on {result.attrs.get('device')}. Pass the original as world= "
@@ -79,13 +83,14 @@ def replay(result: xr.Dataset, *, world: Any = None, learner: Any = None, **wher
     return xr.Dataset(variables, {"time": np.arange(steps), **labels}, attributes)
 
 
-def _component(owner: str, given: Any, described: dict[str, Any], run: xr.Dataset) -> Any:
-    if given is None or isinstance(given, type):
-        try:
-            given = stored.rebuilt(described, cls=given)
-        except BatchqError as error:
-            hint = f"Pass it as {owner}= (--{owner} file.py:Class on the command line)"
-            raise BatchqError(f"cannot rebuild the {owner}: {error}. {hint}") from None
-    elif not hasattr(given, "axes"):
-        raise BatchqError(f"{owner} must be a {owner} or its class, got {given!r}")
-    return stored.in_cell(given, owner, run)
+def _check_revisions(described: Any, component: Any) -> None:
+    if not (isinstance(component, Component) and isinstance(described, dict) and "class" in described):
+        return
+    old, new = described.get("revision", 1), type(component).__revision__
+    if old != new:
+        raise BatchqError(
+            f"this run was made by revision {old} of {type(component).__name__}, and cannot be replayed by "
+            f"revision {new}, which gives other numbers (see the changelog)"
+        )
+    for name, setting in component.settings().items():
+        _check_revisions(described["fields"].get(name), setting)

@@ -20,7 +20,7 @@ from batchq.core.scoring import scoring_of
 from batchq.plot.runs import curve_of
 from batchq.stats.metrics import Metric, score_of
 from batchq.stats.score import Score
-from batchq.store import stored
+from batchq.store import replacing, stored
 from batchq.store.cells import select, settings, words
 from batchq.store.destination import Destination
 
@@ -55,14 +55,14 @@ def report(
     overwrite: bool = False,
 ) -> None:
     """Write the conclusion, the plots, the table of cells, and how to run the sweep again."""
-    Destination(out, overwrite).write(page(result, metric, maximize).encode("utf-8"))
+    Destination(out, overwrite, replacing.by_a_view).write(page(result, metric, maximize).encode("utf-8"))
 
 
 def page(result: xr.Dataset, metric: Metric = None, maximize: bool | None = None) -> str:
     asked, score = stored.experiment(result), score_of(result, metric, maximize)
     title, headings, rows = verdict.table(score, _MOST_ROWS, _MOST_ROWS)
-    learners = asked["learner"].get("dict") or {_name(asked["learner"]): None}
-    heading = f"{', '.join(learners)} on {_name(asked['world'])}"
+    learners = asked["learner"].get("dict") or {stored.class_name(asked["learner"]["class"]): None}
+    heading = f"{', '.join(learners)} on {stored.class_name(asked['world']['class'])}"
     budget = f"{asked['episodes']:,} episodes" if asked["episodes"] else f"{asked['steps']:,} steps"
     runs, seeds = result.mean_reward.size, result.seed.size
     versions = ", ".join(f"{name} {version}" for name, version in json.loads(result.attrs["versions"]).items())
@@ -87,10 +87,6 @@ def page(result: xr.Dataset, metric: Metric = None, maximize: bool | None = None
 <p class="quiet">{escape(machine)}</p>
 </html>
 """
-
-
-def _name(described: dict) -> str:
-    return described["class"].replace(":", ".").rpartition(".")[2]
 
 
 def _tags(tag: str, texts: list[str]) -> str:

@@ -1,7 +1,6 @@
 """What to type to run a result's experiment again."""
 
 import json
-from pathlib import PurePath
 from typing import Any
 
 import xarray as xr
@@ -33,10 +32,7 @@ def recipe(result: xr.Dataset) -> str:
     try:
         return remark + command(world, learner, options)
     except NeedsPython:
-        file = PurePath(result.encoding.get("source", "result.nc")).name
-        return remark + Script(typed.get("files", {}), file, {"experiment": asked, "typed": typed}).of_a_sweep(
-            world, learner, options
-        )
+        return remark + Script(typed.get("files", {}), result).of_a_sweep(world, learner, options)
 
 
 def _windows(asked: dict[str, Any]) -> dict[str, Any]:

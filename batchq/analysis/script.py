@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
-from pathlib import PurePosixPath, PureWindowsPath
+from pathlib import PurePath, PurePosixPath
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 import batchq as bq
+from batchq.store import arrays
 from batchq.store.describe import plain
 
 _LARGEST_ARRAY = 20_000  # entries: a larger one is read from the result's file
@@ -34,10 +35,10 @@ def changed_fields(described: dict[str, Any]) -> dict[str, Any]:
 
 
 class Script:
-    """`files` are those of the user's modules. `attributes` are the JSON attributes of the result's `file`."""
+    """`files` are those of the user's modules."""
 
-    def __init__(self, files: dict[str, str], file: str, attributes: dict[str, Any]) -> None:
-        self._files, self._file, self._attributes = files, file, attributes
+    def __init__(self, files: dict[str, str], result: xr.Dataset) -> None:
+        self._files, self._result = files, result
         self._imports = {"import batchq as bq"}
         self._statements: dict[str, None] = {}
         self._missing: dict[str, None] = {}
@@ -54,10 +55,7 @@ class Script:
         """An expression. A static field must be hashable, so a `sequence` is a tuple unless it makes an axis."""
         match value:
             case {"class": str(name)}:
-                fields = changed_fields(value)
-                if built_in(name) and "origin" in fields:  # without the folders of the user's machine
-                    fields["origin"] = PureWindowsPath(fields["origin"]).name
-                return f"{self._name(name)}({self._arguments([], fields)})"
+                return f"{self._name(name)}({self._arguments([], changed_fields(value))})"
             case {"call": "replace", "arguments": [made], "keywords": keywords}:
                 return f"{self._code(made)}.replace({self._arguments([], keywords)})"
             case {"call": function, "arguments": arguments, "keywords": keywords}:
@@ -78,8 +76,12 @@ class Script:
                 return "{" + ", ".join(f"{key!r}: {self._code(item)}" for key, item in items.items()) + "}"
             case {"array": items, "dtype": dtype}:
                 self._imports.add("import numpy as np")
-                content = self._from_the_file(items) if np.size(items) > _LARGEST_ARRAY else self._numbers(items)
-                return f"np.array({content}, {dtype!r})"
+                return f"np.array({self._numbers(items)}, {dtype!r})"
+            case {"variable": name, "shape": shape, "dtype": dtype}:
+                if math.prod(shape) > _LARGEST_ARRAY or name not in self._result.variables:
+                    return self._from_the_file(name, dtype)
+                items = np.asarray(arrays.value(value, self._result), dtype or object).tolist()
+                return self._code({"array": items, "dtype": dtype} if dtype else items, sequence)
             case {"repr": shown}:
                 self._missing[f"what stands as ... below, which was {shown[:100]!r}"] = None
                 return "..."
@@ -128,18 +130,9 @@ class Script:
             case _ if (code := self._code(value, list)) != name:
                 self._statements[f"{name} = {code}"] = None
 
-    def _from_the_file(self, items: list[Any]) -> str:
-        attribute, *keys = next(_paths(self._attributes, items))
-        self._imports.add("import json")
-        load = f"json.loads(bq.load({self._file!r}).attrs[{attribute!r}])"
-        self._statements[f"{attribute} = {load}  # the result's file holds the large arrays"] = None
-        return attribute + "".join(f"[{key!r}]" for key in keys)
-
-
-def _paths(tree: Any, wanted: Any) -> Iterator[tuple]:
-    """The keys that lead to an array's entries."""
-    if tree is wanted:
-        yield ()
-    elif isinstance(tree, dict) or (isinstance(tree, list) and any(isinstance(x, dict) for x in tree[:1])):
-        for key, branch in tree.items() if isinstance(tree, dict) else enumerate(tree):
-            yield from ((key, *path) for path in _paths(branch, wanted))
+    def _from_the_file(self, name: str, dtype: str | None) -> str:
+        """A variable that holds an array or, with no `dtype`, a tuple."""
+        file = PurePath(self._result.encoding.get("source", "result.nc")).name
+        self._statements[f"stored = bq.load({file!r})  # the result's file holds the large arrays"] = None
+        values = f"stored[{name!r}].values"
+        return f"{values}.astype({dtype!r})" if dtype else f"tuple({values}.tolist())"

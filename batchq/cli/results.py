@@ -11,6 +11,7 @@ import batchq as bq
 from batchq.cli.catalogue import find
 from batchq.cli.scoring import MAXIMIZE_HELP, METRIC_HELP, metric_named
 from batchq.cli.values import assignments, parse
+from batchq.store import replacing
 from batchq.store.destination import Destination
 
 Result = Annotated[Path, Argument(metavar="RESULT", help="A file that `batchq sweep --out` wrote.")]
@@ -21,6 +22,10 @@ Maximize = Annotated[bool | None, Option("--maximize/--minimize", help=MAXIMIZE_
 
 def _out(ending: str) -> Any:
     return Option(metavar="FILE", help=f"Default: the result's name, with {ending}.", show_default=False)
+
+
+def _own(role: str) -> Any:
+    return Option(metavar="FILE.PY:CLASS", help=f"Your own {role}, if runs must be run again. Its file is run.")
 
 
 def _beside(result: Path, out: str | None, ending: str) -> str:
@@ -57,10 +62,14 @@ def export(
 def merge(
     results: Annotated[list[Path], Argument(metavar="RESULTS", help="Files of one experiment, with different seeds.")],
     out: Annotated[str, Option(metavar="FILE", help="The netCDF file to write.", show_default=False)],
+    world: Annotated[str | None, _own("world")] = None,
+    learner: Annotated[str | None, _own("learner")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Join results that differ only in their seeds, such as those of a job array."""
-    with bq.merge(results, out, overwrite=overwrite) as merged:
+    own_world = world and find(world, (bq.World,), "world", Path())
+    own_learner = learner and find(learner, (bq.Learner,), "learner", Path())
+    with bq.merge(results, out, overwrite=overwrite, world=own_world, learner=own_learner) as merged:
         seeds = merged.seed.values
     absent = int(seeds[-1] - seeds[0]) + 1 - seeds.size
     gaps = (
@@ -109,7 +118,11 @@ def replay(
         rest, why = bq.stats.worst(chosen, score), f"\nIt is the worst run by {score.title}."
 
     out = _beside(result, out or f"{result.with_suffix('')}-seed{rest['seed']}.png", "")
-    destination, kind, content = Destination(out, overwrite), Path(out).suffix[1:].lower(), io.BytesIO()
+    destination, kind, content = (
+        Destination(out, overwrite, replacing.by_a_view),
+        Path(out).suffix[1:].lower(),
+        io.BytesIO(),
+    )
     if kind not in ("png", "pdf", "svg", "nc"):
         raise bq.BatchqError(f"--out must end in .png, .pdf, .svg or .nc, got {out}")
     trace = bq.replay(select(chosen, rest), **own)

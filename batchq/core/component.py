@@ -23,10 +23,13 @@ class Component:
     A subclass may check how its fields fit together in `__post_init__`, which sees one cell at a time.
     """
 
+    __revision__: ClassVar[int] = 1
+    """Stored results know a built-in class by its name and this. It rises if the class's numbers must change."""
     __fields__: ClassVar[dict[str, Field]] = {}
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field]]
 
     def __init_subclass__(cls) -> None:
+        cls.__revision__ = vars(cls).get("__revision__", 1)  # each class counts its own
         annotations = _annotations(cls)
         for name in cls.__fields__.keys() & vars(cls).keys() - annotations.keys():
             raise BatchqError(
@@ -86,6 +89,17 @@ class Component:
         if field.default is dataclasses.MISSING:
             raise BatchqError(f"{cls.__name__} needs a value for {name}")
         return field.default
+
+    @classmethod
+    def is_default(cls, name: str, value: Any) -> bool:
+        """Whether a field that is not given would hold this value."""
+        try:
+            default = cls.__fields__[name].clean(cls.default(name))
+        except (KeyError, BatchqError):
+            return False
+        if isinstance(default, np.ndarray) or isinstance(value, np.ndarray):
+            return np.array_equal(default, value)
+        return type(default) is type(value) and repr(default) == repr(value)
 
     @classmethod
     def ready_made(cls) -> bool:
@@ -160,6 +174,20 @@ def _annotations(cls: type) -> dict[str, Any]:
         return inspect.get_annotations(cls, globals=frame.f_globals, locals=dict(frame.f_locals), eval_str=True)
     except NameError as error:
         raise BatchqError(f"{cls.__name__} has an annotation that cannot be read: {error}") from None
+
+
+def is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("batchq.")
+
+
+def users_parts(value: Any) -> list[Any]:
+    """The components and functions in a value that batchq does not define."""
+    if isinstance(value, Component):
+        own = [] if is_built_in(type(value)) else [value]
+        return own + [part for field in value.settings().values() for part in users_parts(field)]
+    if isinstance(value, tuple):
+        return [part for item in value if not isinstance(item, str | float | int) for part in users_parts(item)]
+    return [value] if callable(value) else []
 
 
 def command_name(cls: type) -> str:

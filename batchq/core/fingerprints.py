@@ -1,26 +1,36 @@
 """Digests of data and of traced code, the same in every process."""
 
-import functools
 import hashlib
-import inspect
 import re
 from collections.abc import Callable
-from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
 
 from batchq.core.jaxprs import interpret
 
+_COMMUTATIVE = {"add", "mul", "and", "or", "xor", "eq", "ne"}
+_MIRRORED = {"gt": "lt", "ge": "le"}
+_CALLBACKS = {"pure_callback", "io_callback", "ffi_call"}
 
-def fingerprint(function: Callable, *arguments: Any) -> str:
+
+class Fingerprint(NamedTuple):
+    digest: str
+    has_callback: bool
+    """Whether it calls code that tracing cannot see. Then equal digests do not mean equal results."""
+
+
+def fingerprint(function: Callable, *arguments: Any) -> Fingerprint:
     """Of what a function computes: the operations that lead to its results, and all of their constants.
 
-    Names, comments and unused code do not count. The version of JAX may.
+    Names, comments, unused code and unused arguments do not count, nor does the order in `a + b`.
+    The version of JAX may.
     """
-    return digest(jax.make_jaxpr(function)(*arguments))
+    traced = jax.make_jaxpr(function)(*arguments)
+    paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(arguments)]
+    return Fingerprint(_of_code(traced, paths), _has_callback(traced.jaxpr))
 
 
 def digest(value: Any) -> str:
@@ -28,7 +38,7 @@ def digest(value: Any) -> str:
     if isinstance(value, Jaxpr) and not isinstance(value, ClosedJaxpr):
         value = ClosedJaxpr(value, [np.zeros(())] * len(value.constvars))
     if isinstance(value, ClosedJaxpr):
-        return digest(interpret(value, [f"{index}: {aval}" for index, aval in enumerate(value.in_avals)], _named))
+        return _of_code(value, [str(index) for index in range(len(value.in_avals))])
     if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
         value = jax.random.key_data(value)
     if isinstance(value, list | tuple):
@@ -45,33 +55,46 @@ def without_addresses(text: str) -> str:
     return re.sub(r" at 0x[0-9a-fA-F]+", "", text)
 
 
+def _of_code(traced: ClosedJaxpr, names: list[str]) -> str:
+    inputs = [f"{name}: {aval.dtype}{aval.shape}" for name, aval in zip(names, traced.in_avals, strict=True)]
+    return digest(interpret(traced, inputs, _named))
+
+
 def _named(eqn: JaxprEqn, operands: list[Any]) -> list[str]:
-    """An equation's results, each called by a digest of how it was made."""
-    called = _python(getattr(eqn.params.get("callback"), "callback_func", None), set())
-    made = digest([eqn.primitive.name, sorted(eqn.params.items()), called, operands])
-    return [f"{made}.{index}" for index in range(len(eqn.outvars))]
+    """An equation's results, each called by a digest of how it was made. Ways to write the same thing get one name."""
+    name, digests = eqn.primitive.name, [digest(operand) for operand in operands]
+    parameters = {key: value for key, value in eqn.params.items() if key not in ("callback", "weak_type")}
+    if name in _COMMUTATIVE:
+        digests.sort()
+    elif name in _MIRRORED:
+        name, digests = _MIRRORED[name], digests[::-1]
+    elif name.startswith("scatter-"):  # whose name says how it combines
+        parameters.pop("update_jaxpr", None)
+    elif name == "slice" and set(parameters["strides"] or ()) == {1}:
+        parameters["strides"] = None
+    elif name == "unstack":
+        return _as_slices(digests[0], eqn.invars[0].aval.shape, parameters["axis"])  # type: ignore[attr-defined]
+    return [_result(name, parameters, digests, index) for index in range(len(eqn.outvars))]
 
 
-def _python(value: Any, seen: set[int]) -> Any:
-    """What tracing cannot see of a callback: its bytecode, and the functions and data that it names."""
-    if isinstance(value, functools.partial):
-        return _python([value.func, value.args, value.keywords], seen)
-    if isinstance(value, CodeType):
-        return [value.co_code, value.co_names, _python(value.co_consts, seen)]
-    if isinstance(value, dict | list | tuple):
-        return [_python(item, seen) for item in (value.items() if isinstance(value, dict) else value)]
-    if isinstance(value, set | frozenset):
-        return sorted(map(digest, value))
-    function = inspect.unwrap(getattr(value, "__func__", value)) if callable(value) else None
-    if not inspect.isfunction(function):
-        return value.__name__ if inspect.ismodule(value) or inspect.isclass(value) else value
-    if id(function) in seen or "site-packages" in function.__code__.co_filename:
-        return function.__name__
-    seen.add(id(function))
-    named = [function.__globals__.get(name) for name in _names(function.__code__)]
-    held = [cell.cell_contents for cell in function.__closure__ or ()]
-    return _python([function.__code__, function.__defaults__, function.__kwdefaults__, named, held], seen)
+def _result(name: str, parameters: dict[str, Any], digests: list[str], index: int = 0) -> str:
+    used = sorted((key, value) for key, value in parameters.items() if value is not None)  # releases add unused ones
+    return digest([name, used, digests, index])
 
 
-def _names(code: CodeType) -> list[str]:
-    return [*code.co_names, *(name for x in code.co_consts if isinstance(x, CodeType) for name in _names(x))]
+def _as_slices(array: str, shape: tuple[int, ...], axis: int) -> list[str]:
+    """`a, b = array`, as JAX 0.10 traces it."""
+    names = []
+    for index in range(shape[axis]):
+        start, limit = [0] * len(shape), list(shape)
+        start[axis], limit[axis] = index, index + 1
+        part = _result("slice", {"start_indices": start, "limit_indices": limit}, [array])
+        names.append(_result("squeeze", {"dimensions": [axis]}, [digest(part)]))
+    return names
+
+
+def _has_callback(jaxpr: Jaxpr) -> bool:
+    return any(
+        (eqn.primitive.name in _CALLBACKS and eqn.outvars) or any(map(_has_callback, jaxprs_in_params(eqn.params)))
+        for eqn in jaxpr.eqns
+    )

@@ -1,6 +1,7 @@
 """Reading and rewriting traced functions."""
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +11,7 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, jaxpr_as_fun
 
 Apply = Callable[[JaxprEqn, list[Any]], Sequence[Any]]
 Rule = Callable[..., Any]
-"""`rule(site, *operands)` computes an equation's one result another way, or returns NotImplemented."""
+"""`rule(site, *operands)` computes an equation's result another way, or returns NotImplemented."""
 
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
 _CONTROL_FLOW = ("scan", "while", "cond")
@@ -96,7 +97,10 @@ def rewritten(function: Callable, rules: Mapping[str, Rule]) -> Callable:
             return bind(eqn, operands, **{key: nested(value) for key, value in eqn.params.items()})
         constant = tuple(not isinstance(x, jax.core.Tracer) or id(x) in constants for x in operands)
         result = rules[name](Site(eqn, constant), *operands) if name in rules else NotImplemented
-        results = bind(eqn, operands) if result is NotImplemented else [result]
+        if result is NotImplemented:
+            results = bind(eqn, operands)
+        else:
+            results = result if eqn.primitive.multiple_results else [result]
         if all(constant):
             constants.update({id(x): x for x in results})
         return results
@@ -130,6 +134,6 @@ def used_arguments(function: Callable, *arguments: Any) -> set[int]:
 
 
 def place_of(eqn: JaxprEqn) -> str:
-    """Where an equation was written, as " at file:line", if that is known."""
+    """Where an equation was written, as " at file:line", if that is known. Results keep this, so it has no folder."""
     summary = source_info_util.summarize(eqn.source_info)
-    return f" at {summary}" if summary else ""
+    return f" at {PurePath(summary).name}" if summary else ""

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from batchq.core import elementary
+from batchq.core import callbacks, elementary
 from batchq.core.jaxprs import Rule, Site, rewritten
 
 _SHORT = 16  # terms that are combined from left to right. XLA makes a tree of more than 32
@@ -52,7 +52,8 @@ def for_xla(function: Callable) -> Callable:
         "reduce_max": _left_to_right(lax.max, -np.inf),  # the order decides between 0 and -0
         "reduce_min": _left_to_right(lax.min, np.inf),
     }
-    return rewritten(explicit(function), _on_floats(rules) | {"div": _true_division, "rem": _true_remainder})
+    of_any_type: dict[str, Rule] = {"div": _true_division, "rem": _true_remainder, "pure_callback": callbacks.in_words}
+    return rewritten(explicit(function), _on_floats(rules) | of_any_type)
 
 
 def _on_floats(rules: dict[str, Any]) -> dict[str, Rule]:

@@ -114,8 +114,14 @@ class Program:
     def bind(self, inputs: Inputs) -> tuple[CheckedWorld, Learner]:
         """The world and the learner of one run."""
         numbers, arrays = iter(inputs.numbers), iter(inputs.arrays)
-        leaves = [jnp.asarray(next(arrays)) if shared else jnp.asarray(next(numbers), float) for shared in self._shared]
-        world, learner = jax.tree.unflatten(self._structure, leaves)
+        leaves = [next(arrays) if shared else next(numbers) for shared in self._shared]
+        return self.as_run(*jax.tree.unflatten(self._structure, leaves))
+
+    def as_run(self, world: World, learner: Learner) -> tuple[CheckedWorld, Learner]:
+        """The two with their fields as JAX arrays, and the learner's in the precision of its table."""
+        leaves = zip(jax.tree.leaves((world, learner)), self._shared, strict=True)
+        arrays = [jnp.asarray(leaf, None if shared else float) for leaf, shared in leaves]
+        world, learner = jax.tree.unflatten(self._structure, arrays)
 
         def narrowed(leaf: Array) -> Array:
             return leaf.astype(self.rules.dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf

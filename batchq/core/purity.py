@@ -12,9 +12,9 @@ import jax
 import numpy as np
 
 from batchq.core.checked import CheckedWorld
-from batchq.core.component import Component
+from batchq.core.component import Component, users_parts
 from batchq.core.errors import BatchqError
-from batchq.core.fingerprints import fingerprint
+from batchq.core.fingerprints import Fingerprint, fingerprint
 from batchq.core.mistakes import check_updates_are_kept
 from batchq.core.sampler import Sampler, Stream
 from batchq.core.world import World
@@ -28,7 +28,7 @@ def check_pure(name: str, owner: Any, function: Callable, *arguments: Any) -> No
     Pure code gives the same trace each time, and leaves generators alone. `np.random.rand() < 0.01` would pass the
     first test by itself.
     """
-    parts = list(_users_parts(owner))
+    parts = users_parts(owner)
     if not parts:
         return
     for part in parts:
@@ -40,7 +40,7 @@ def check_pure(name: str, owner: Any, function: Callable, *arguments: Any) -> No
         own = [x for x in generators if not isinstance(x, random.SystemRandom)]
         return pickle.dumps([random.getstate(), np.random.get_state(legacy=False), own])
 
-    def trace() -> str:
+    def trace() -> Fingerprint:
         return fingerprint(lambda *given: function(*given), *arguments)  # a new function, or JAX would reuse its trace
 
     # The first trace may seed a generator, or fill a cache from one.
@@ -67,17 +67,6 @@ def check_world_is_pure(world: World) -> None:
         return step, checked.restart(step.state, chance), checked.observe(step.state), checked.allowed(step.state)
 
     check_pure(type(world).__name__, world, first_step, world, np.uint32(0))
-
-
-def _users_parts(value: Any) -> Iterator[Any]:
-    """The components and functions in a value that batchq does not define."""
-    if isinstance(value, Component):
-        if not type(value).__module__.startswith("batchq."):
-            yield value
-        for field in value.settings().values():
-            yield from _users_parts(field)
-    elif callable(value):
-        yield value
 
 
 def _within_reach(part: Any) -> Iterator[Any]:

@@ -26,6 +26,9 @@ class Scoring(NamedTuple):
         return known | {"minimized": self.long_name} if self.better == "lower" and self.long_name else known
 
 
+WINDOW_COUNTS = {"step": "window_episodes", "episode": "window_steps"}
+"""For each unit of a budget, the variable that counts the other unit in each window."""
+
 STANDARD = {
     "mean_reward": Scoring("reward per step", "higher"),
     "steps_run": Scoring("number of steps", "lower"),
@@ -33,6 +36,8 @@ STANDARD = {
     "reward": Scoring("reward per step", "higher", "mean by step"),
     "episode_return": Scoring("return per episode", "higher", "mean by episode"),
     "episode_length": Scoring("steps per episode", "lower", "mean by episode"),
+    "window_episodes": Scoring("episodes that ended", "higher", "sum"),
+    "window_steps": Scoring("steps taken", "lower", "sum"),
     "episodes_run": Scoring("number of episodes", "higher"),
     "truncations": Scoring("number of cut-off episodes", "lower"),
     "q_error": Scoring("largest error in the table", "lower", "last", "gamma"),

@@ -1,6 +1,5 @@
 """Where a sweep runs."""
 
-import os
 import re
 from typing import Any
 
@@ -8,6 +7,7 @@ import jax
 
 from batchq.core.errors import BatchqError, unknown
 from batchq.core.fields import whole_number
+from batchq.engines.limits import cores
 
 
 def workers(device: Any, threads: int | None) -> list[Any]:
@@ -21,11 +21,6 @@ def workers(device: Any, threads: int | None) -> list[Any]:
         raise BatchqError("device must list devices of one kind")
     threads = cores() if threads is None else whole_number("threads", threads, 1, 4096)
     return list(devices) * (threads if len(devices) == 1 and devices[0].platform == "cpu" else 1)
-
-
-def cores() -> int:
-    """How many this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _named(name: str) -> list[Any]:

@@ -61,7 +61,7 @@ def _explained(world: World) -> Iterator[None]:
 
 
 class _Moves:
-    """The ways in which a world changes its state. Two are equal if their traced code is."""
+    """The ways in which a world changes its state. Two are equal if their traced code is, with no callback."""
 
     def __init__(self, world: World, whole: bool) -> None:
         state = jax.eval_shape(lambda world: CheckedWorld(world).start(Enumerator()), world)
@@ -77,7 +77,8 @@ class _Moves:
         self._code = [(move.fingerprint, move.count) for move in moves if move]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Moves) and self._code == other._code
+        has_callback = any(code.has_callback for code, _ in self._code)
+        return isinstance(other, _Moves) and self._code == other._code and not has_callback
 
     def __hash__(self) -> int:
         return hash(tuple(self._code))

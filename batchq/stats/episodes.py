@@ -41,7 +41,7 @@ class Episodes(NamedTuple):
             if budget := windows.budget_of_episodes:
                 share = np.where(episodes == budget, 1, share)
             returns, lengths = returns + share * (earned - returns), lengths + share * (steps - lengths)
-        elif (miscounted := count != episodes).any():  # then all that was earned up to the last ending is the surer
+        elif (miscounted := count != episodes).any():  # as estimated counts may be
             steps_of_ended = np.clip(lengths[:, None] - windows.starts, 0, windows.widths)
             returns = np.where(miscounted, (steps_of_ended * windows.rows("reward")).sum(axis=1), returns)
         return cls(episodes, returns, lengths, earned, steps)

@@ -4,8 +4,7 @@ import numpy as np
 import xarray as xr
 
 from batchq.core.errors import BatchqError
-from batchq.stats import counts
-from batchq.store import stored
+from batchq.store import stored, window_counts
 
 UNITS = ("step", "episode")
 
@@ -28,7 +27,7 @@ class Windows:
         if self.unit is None:
             raise BatchqError("the result has lost its windows: select them without drop=True")
         asked = stored.experiment(result)
-        self.ends = np.atleast_1d(result[self.unit].values)
+        self.starts, self.ends, self.all_selected = stored.window_bounds(result, self.unit)
         if not self.ends.size:
             raise BatchqError(
                 f"no window is selected. The last one ends at {self.unit} {asked.get('windows', [0])[-1]:,}"
@@ -37,12 +36,9 @@ class Windows:
             raise BatchqError(
                 f"`where` has repeated the totals for each window: select windows with .sel({self.unit}=...)"
             )
-        all_ends = np.union1d(asked.get("windows", self.ends), self.ends)
-        self.starts = np.append(0, all_ends)[np.searchsorted(all_ends, self.ends)]
         self.widths = self.ends - self.starts
-        self.all_selected = self.ends.size == all_ends.size
         self.budget_of_episodes = asked.get("episodes")
-        self.reach_the_end = self.ends[-1] == (self.budget_of_episodes or asked.get("steps") or all_ends[-1])
+        self.reach_the_end = self.ends[-1] == (self.budget_of_episodes or asked.get("steps") or self.ends[-1])
         """Whether the last of them ends where the budget does."""
 
     def rows(self, variable: str | xr.DataArray) -> np.ndarray:
@@ -53,17 +49,18 @@ class Windows:
 
     def episodes(self) -> np.ndarray:
         """How many ended in each window."""
-        episodes_run = self.rows("episodes_run")[:, 0]
-        if self.unit == "episode":
-            return counts.under_an_episode_budget(self.starts, self.ends, episodes_run)
-        total = episodes_run if self.all_selected and self.reach_the_end else None
-        return counts.under_a_step_budget(self.widths, self.rows("episode_length"), self.starts[0] == 0, total)
+        if self.unit == "episode":  # only a run that met its cap on steps has fewer than the windows' widths
+            return np.asarray(np.clip(self.rows("episodes_run") - self.starts, 0, self.widths))
+        return self._counts("window_episodes")
 
     def steps(self) -> np.ndarray:
         """How many each window took."""
         if self.unit == "step":
             return np.broadcast_to(self.widths, (self.result["mean_reward"].size, self.widths.size))
-        return self.episodes() * np.nan_to_num(self.rows("episode_length"))
+        return self._counts("window_steps")
+
+    def _counts(self, name: str) -> np.ndarray:
+        return self.rows(name) if name in self.result else window_counts.estimated(self.result)
 
     def reached(self) -> np.ndarray:
         """For each run: whether it got to the end of the last window before its cap on steps."""

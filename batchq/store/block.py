@@ -24,6 +24,14 @@ class Block:
         variables, state = ({name: x[rows] for name, x in part.items()} for part in (self.variables, self.state))
         return Block(self.cells[rows], self.seeds[rows], variables, state)
 
+    def joined(self, other: "Block") -> "Block":
+        """With the runs of another, which has the same variables."""
+        variables, state = (
+            {name: np.concatenate([x, theirs[name]]) for name, x in ours.items()}
+            for ours, theirs in ((self.variables, other.variables), (self.state, other.state))
+        )
+        return Block(np.append(self.cells, other.cells), np.append(self.seeds, other.seeds), variables, state)
+
     @property
     def key(self) -> tuple[int, int]:
         """Its first run, which tells it from the other blocks of a sweep."""

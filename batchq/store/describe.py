@@ -11,17 +11,29 @@ import numpy as np
 
 from batchq.core.component import Component
 from batchq.core.fields import Axis
+from batchq.store.arrays import MOST_IN_JSON, Arrays
 
 
-def experiment(**parts: Any) -> str:
-    return json.dumps({name: plain(part) for name, part in parts.items()})
+def experiment(arrays: Arrays, world: Any, learner: Any, **options: Any) -> str:
+    """The large arrays go to `arrays`."""
+    parts = {name: arrays.taken_from(plain(x), name) for name, x in (("world", world), ("learner", learner))}
+    return as_json(parts | {name: plain(option) for name, option in options.items()})
+
+
+def as_json(described: Any) -> str:
+    return json.dumps(described, default=np.ndarray.tolist)
 
 
 @functools.lru_cache(maxsize=1)
 def parsed(experiment: str) -> dict[str, Any]:
-    """The latest is kept, since a large table makes it many megabytes. Callers must not change it."""
+    """The latest is kept, since many seeds or windows make it megabytes. Callers must not change it."""
     parts: dict[str, Any] = json.loads(experiment)
     return parts
+
+
+def tracing_versions() -> str:
+    """The releases that may decide how code is traced."""
+    return " and ".join(f"{name} {importlib.metadata.version(name)}" for name in ("batchq", "jax"))
 
 
 def versions() -> str:
@@ -35,7 +47,7 @@ def qualified(defined: Any) -> str:
 
 
 def plain(value: Any, special: Callable[[Any], Any] = lambda value: None) -> Any:
-    """A value in JSON's own types. Those that JSON lacks are tagged by their first key.
+    """A value in JSON's own types. Those that JSON lacks are tagged by their first key. A large array stays as it is.
 
     `special(part)` may describe any part in its own way, or give None.
     """
@@ -48,14 +60,23 @@ def plain(value: Any, special: Callable[[Any], Any] = lambda value: None) -> Any
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
         return {"dict": {key: plain(item, special) for key, item in value.items()}}
     if isinstance(value, Component):
-        fields = {name: plain(setting, special) for name, setting in value.settings().items()}
-        return {"class": qualified(type(value)), "fields": fields}
+        return _component(value, special)
     if isinstance(value, Axis):
         return {"axis": value.name, "values": plain(value.values, special)}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        return {"array": value.tolist(), "dtype": value.dtype.name}
+        return {"array": value if value.size > MOST_IN_JSON else value.tolist(), "dtype": value.dtype.name}
     if isinstance(value, range):
         return {"range": [value.start, value.stop, value.step]}
     if isinstance(value, set | frozenset):  # whose order changes from process to process
         return {"repr": f"{{{', '.join(sorted(map(repr, value)))}}}"}
     return {"repr": repr(value)}
+
+
+def _component(component: Component, special: Callable[[Any], Any]) -> dict[str, Any]:
+    cls, settings = type(component), component.settings()
+    described = {
+        "class": qualified(cls),
+        "fields": {name: plain(setting, special) for name, setting in settings.items()},
+        "defaults": [name for name, setting in settings.items() if cls.is_default(name, setting)],
+    }
+    return described | {"revision": cls.__revision__} if cls.__revision__ != 1 else described

@@ -5,12 +5,13 @@ import itertools
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from batchq.core.errors import BatchqError
+from batchq.store.arrays import as_coordinates, is_an_array
 from batchq.store.block import Block
 
 if TYPE_CHECKING:
@@ -71,6 +72,15 @@ def seed_parts(variable: "xr.DataArray") -> list[dict[str, slice]]:
     return [{"seed": slice(first, first + stride)} for first in range(0, seeds, stride)]
 
 
+def slabs(shape: Sequence[int], entry_bytes: int) -> Iterator[tuple[slice, ...]]:
+    """An array's entries in order, in parts that are small enough to read from a file."""
+    most, cuts = max(1, SLAB_BYTES // max(1, entry_bytes)), []
+    for size in reversed(shape):
+        cuts.append([slice(at, at + most) for at in range(0, size, most)])
+        most = max(1, most // max(1, size))
+    return itertools.product(*reversed(cuts))
+
+
 @dataclass(frozen=True)
 class Layout:
     """A result without its numbers. Its runs are in rows: by cell, and then by seed."""
@@ -81,10 +91,14 @@ class Layout:
     coordinates: Coordinates
     """All but `seed`."""
     attributes: dict[str, Any]
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    """Those of the experiment that are too large for its JSON."""
 
     @classmethod
     def of(cls, result: "xr.Dataset") -> "Layout":
         """Raises ValueError if the Dataset is no longer laid out as a sweep leaves it."""
+        large = {str(name): c.values for name, c in result.coords.items() if is_an_array(c)}
+        result = result.drop_vars(large)
         leading = result["mean_reward"].dims if "mean_reward" in result else ()
         if leading[-1:] != ("seed",) or any(x.dims[: len(leading)] != leading for x in result.data_vars.values()):
             raise ValueError("its variables do not all have the grid's dimensions, and then seed")
@@ -92,6 +106,8 @@ class Layout:
             raise ValueError("its coordinates are not those of a sweep")
         if "seed" not in result.coords or not result.indexes["seed"].is_unique:
             raise ValueError("its seeds are missing, or repeat")
+        if not {"experiment", "code"} <= result.attrs.keys():
+            raise ValueError("it has lost its attributes, which say what was run")
 
         def sizes(dims: Iterable[Any]) -> dict[str, int]:
             return {str(dim): result.sizes[dim] for dim in dims}
@@ -100,7 +116,7 @@ class Layout:
             str(name): Column(sizes(x.dims[len(leading) :]), x.dtype, x.attrs) for name, x in result.data_vars.items()
         }
         coordinates = {str(name): (c.dims[0], c.values, c.attrs) for name, c in result.coords.items() if name != "seed"}
-        return cls(sizes(leading[:-1]), result["seed"].values, columns, coordinates, dict(result.attrs))
+        return cls(sizes(leading[:-1]), result["seed"].values, columns, coordinates, dict(result.attrs), large)
 
     @property
     def runs(self) -> int:
@@ -136,22 +152,13 @@ class Layout:
 
     def blocks(self, result: "xr.Dataset") -> Iterator[Block]:
         """The runs of a result that has this layout, a few at a time."""
-        leading = self.grid | {"seed": len(self.seeds)}
-        most = max(1, SLAB_BYTES // self.run_bytes)
-        strides: list[int] = []
-        for size in reversed(leading.values()):
-            strides.insert(0, min(size, most))
-            most = max(1, most // size)
-        cuts = [
-            [slice(at, at + n) for at in range(0, size, n)] for size, n in zip(leading.values(), strides, strict=True)
-        ]
         first = 0
-        for slab in itertools.product(*cuts):
-            arrays = {name: result.variables[name][slab].values for name in self.columns}
-            count = arrays["mean_reward"].size
+        for slab in slabs([*self.grid.values(), len(self.seeds)], self.run_bytes):
+            parts = {name: result.variables[name][slab].values for name in self.columns}
+            count = parts["mean_reward"].size
             place = self.block(np.arange(first, first + count))
             first += count
-            variables = {name: x.reshape(count, *x.shape[len(slab) :]) for name, x in arrays.items()}
+            variables = {name: x.reshape(count, *x.shape[len(slab) :]) for name, x in parts.items()}
             yield Block(place.cells, place.seeds, variables)
 
     def frame(self) -> "xr.Dataset":
@@ -159,9 +166,11 @@ class Layout:
         import xarray as xr  # here, because it takes half a second
 
         grid = {name: c for name, c in self.coordinates.items() if c[0] in self.grid}
-        return xr.Dataset({}, grid | {"seed": self._index.to_numpy(np.int64)} | self.coordinates, self.attributes)
+        coordinates = grid | {"seed": self._index.to_numpy(np.int64)} | self.coordinates
+        return xr.Dataset({}, coordinates | as_coordinates(self.arrays), self.attributes)
 
     def to_json(self) -> str:
+        """All but its `arrays`."""
         seeds = self.seeds
         plain = {
             "grid": self.grid,

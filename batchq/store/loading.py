@@ -2,29 +2,25 @@
 
 import contextlib
 import functools
+import itertools
 import os
-import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from batchq.core.errors import BatchqError
-from batchq.store import netcdf
+from batchq.store import netcdf, saved
 from batchq.store.block import Block
-from batchq.store.destination import resolved, stamp, writing
-from batchq.store.identity import difference
-from batchq.store.layout import SLAB_BYTES, Column, Layout
-from batchq.store.memory import InMemory
-from batchq.store.migration import migrate
-from batchq.store.progress import Progress, log
+from batchq.store.destination import resolved, stamp
+from batchq.store.identity import Code, difference, doubt
+from batchq.store.progress import Attempt, Header, Progress, log
 
 if TYPE_CHECKING:
     import xarray as xr
 
-_FLAG = {"long_name": "whether the run is whole"}
+_SO_FAR = ", or see what there is so far with bq.load(path, partial=True)"
 
 
 class NotSaved(BatchqError):
@@ -48,24 +44,32 @@ def load(path: str | os.PathLike, partial: bool = False) -> "xr.Dataset":
     """
     progress = Progress(resolved(path))
     before = stamp(progress.out)
-    if partial and (layout := progress.layout()):
-        so_far = _so_far(progress, layout)
+    if partial and (so_far := _so_far(progress, progress.attempts())) is not None:
         if stamp(progress.out) == before:  # or the sweep has just ended, and taken its blocks away
             return so_far
-    elif not before and (progress.layout() or progress.files()):
-        hint = "" if partial else ", or see what there is so far with bq.load(path, partial=True)"
-        raise BatchqError(f"the sweep for {path} is unfinished: run it again to carry on{hint}")
-    elif progress.files():
-        log.warning("%s is an earlier result: the sweep that will take its place is unfinished.", path)
+    else:
+        check_not_under_way(path, "" if partial else _SO_FAR)
     result = netcdf.read(path)
     if partial:
-        result[_flag(list(result.variables))] = result["diverged"].dims, np.ones(result["diverged"].shape, bool), _FLAG
+        runs = result["diverged"]
+        result[saved.flag_name(result.variables)] = runs.dims, np.ones(runs.shape, bool), saved.FLAG
     return result
+
+
+def check_not_under_way(path: str | os.PathLike, hint: str = _SO_FAR) -> None:
+    """Refuse a sweep that has no result yet, and warn of one that is adding to its result."""
+    progress = Progress(resolved(path))
+    if not progress.out.exists() and (attempts := progress.attempts()):
+        for attempt in attempts:
+            attempt.header()  # which refuses a newer format
+        raise BatchqError(f"the sweep for {path} is unfinished: run it again to carry on{hint}")
+    if progress.files():
+        log.warning("%s is an earlier result: the sweep that will take its place is unfinished.", path)
 
 
 def unfinished(result: "xr.Dataset") -> int:
     """How many runs of a partial result are not whole."""
-    flags = [x for x in result.data_vars.values() if x.attrs == _FLAG and x.dtype == bool]
+    flags = [x for x in result.data_vars.values() if x.attrs == saved.FLAG and x.dtype == bool]
     return sum(int((~flag).sum()) for flag in flags)
 
 
@@ -77,50 +81,22 @@ def check_finished(result: "xr.Dataset") -> None:
         )
 
 
-def _flag(taken: list) -> str:
-    """`finished`, unless a recorder or an axis has that name."""
-    name = "finished"
-    while name in taken:
-        name += "_"
-    return name
+def _so_far(progress: Progress, attempts: list[Attempt]) -> "xr.Dataset | None":
+    """Of the latest attempt that has saved anything, with the runs that it builds on."""
+    attempts = sorted(attempts, key=lambda attempt: not attempt.files())
+    if not attempts or not (header := attempts[0].header()):
+        return None
+    latest = saved.of_attempt(attempts[0], header)
+    return saved.assembled(latest.layout, itertools.chain(latest.blocks(), _built_on(progress, attempts, header)))
 
 
-def _so_far(progress: Progress, layout: Layout) -> "xr.Dataset":
-    flag = _flag([*layout.columns, *layout.coordinates])
-    flagged = replace(layout, columns=layout.columns | {flag: Column({}, bool, _FLAG)})
-    blocks = (
-        replace(x, variables=x.variables | {flag: np.full(len(x), x.finished)}) for x in _blocks(progress, layout)
-    )
-    if layout.nbytes <= netcdf.EAGER_BYTES:
-        gathered = InMemory(flagged)
-        for block in blocks:
-            gathered.keep(block)
-        result = gathered.dataset()
-        migrate(result)
-    else:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, writing(folder):
-            netcdf.write(Path(folder, "so_far.nc"), flagged, blocks)
-            result = netcdf.read(Path(folder, "so_far.nc"))  # an open file outlives its name
-    return result
-
-
-def _blocks(progress: Progress, layout: Layout) -> Iterator[Block]:
-    """Every run at least once, and last in the furthest form that was saved."""
-    steps = np.full(layout.runs, -1)
-    for block in _saved(progress, layout):
-        rows = layout.rows(block)
-        reached = np.full(len(block), np.iinfo(int).max) if block.finished else block.variables["steps_run"]
-        ahead = (rows >= 0) & (reached > steps[rows])
-        steps[rows[ahead]] = reached[ahead]
-        yield block[ahead]
-    absent = np.flatnonzero(steps < 0)
-    yield from map(layout.block, np.array_split(absent, 1 + absent.size * layout.run_bytes // SLAB_BYTES))
-
-
-def _saved(progress: Progress, layout: Layout) -> Iterator[Block]:
-    with contextlib.suppress(ValueError), netcdf.read(progress.out) as earlier:  # there is one if the sweep is growing
-        if not difference(stored := Layout.of(earlier), layout):
-            yield from stored.blocks(earlier)
-    for block, fingerprint in filter(None, map(progress.read, progress.files())):
-        if fingerprint == layout.attributes["fingerprint"]:
-            yield block
+def _built_on(progress: Progress, attempts: list[Attempt], header: Header) -> Iterator[Block]:
+    for attempt in attempts[1:]:
+        if attempt.name in header.builds_on and (own := attempt.header()):
+            yield from (block for block in saved.of_attempt(attempt, own).blocks() if block.finished)
+    with contextlib.suppress(ValueError), netcdf.read(progress.out) as result:  # there is one if the sweep is growing
+        earlier = saved.of_result(progress.out, result)
+        layout = saved.layout_of(header)
+        is_the_same = not difference(earlier.layout, layout) and not doubt(Code.of(earlier.layout), Code.of(layout))
+        if is_the_same or earlier.name in header.builds_on:
+            yield from earlier.blocks()

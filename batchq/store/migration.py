@@ -1,65 +1,114 @@
-"""Bringing a result that batchq 0.2.0 or earlier stored up to date, as it is opened. The file stays as it is."""
+"""Bringing a result of format version 1 up to version 2, as it is opened. The file stays as it is."""
 
 import contextlib
 import json
 import math
-from typing import TYPE_CHECKING, Any
+import re
+from pathlib import PureWindowsPath
+from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from batchq.core.divergence import is_blown, peaks
 from batchq.core.errors import BatchqError
-from batchq.core.scoring import STANDARD, Scoring
+from batchq.core.fingerprints import digest
+from batchq.core.scoring import STANDARD, WINDOW_COUNTS, Scoring
 from batchq.exact.masks import forbidden
+from batchq.store import describe, stored, window_counts
+from batchq.store.arrays import Arrays, as_coordinates
 from batchq.store.cells import place, select
+from batchq.store.identity import PARTS, Code
 from batchq.store.labels import labels
 from batchq.store.layout import seed_parts
+from batchq.store.lazy import computed
 from batchq.worlds.drawings import rows_of
 
-if TYPE_CHECKING:
-    import xarray as xr
-
 _MOST_WORLDS = 1000
-_MOST_MARKED = 2**28  # bytes of tables, which marking reads into memory
 
 
-def migrate(result: "xr.Dataset") -> None:
-    """Such a result does not say how its variables are scored, and calls a table diverged only if it is not finite.
-
-    It lacks the names of states and actions, and does not mark forbidden ones.
-    """
-    if "mean_reward" not in result or "better" in result["mean_reward"].attrs:
+def from_version_1(result: xr.Dataset, lazily: bool) -> None:
+    """Add what version 2 has, in place. It may be a part of a result, that a user cut out and saved."""
+    result.attrs["format_version"] = 2
+    if "mean_reward" not in result or "experiment" not in result.attrs:
         return
-    for name, variable in result.data_vars.items():
-        variable.attrs.update(_scoring(str(name), variable).attributes)
-    if {"steps_run", "diverged"} <= result.keys() and "experiment" in result.attrs:
+    _add_scoring(result)
+    if {"steps_run", "diverged"} <= result.keys():
         for name in {"q", "v"} & result.keys():
             result["diverged"] = result["diverged"].copy(data=result["diverged"].values | _blown(result, name))
-        result.attrs["experiment"] = json.dumps(json.loads(result.attrs["experiment"], object_hook=_as_it_was_drawn))
-        _describe_tables(result)
+    _update_attributes(result)
+    _add_window_counts(result, lazily)
+    _describe_tables(result, lazily)
 
 
-def _as_it_was_drawn(described: dict[str, Any]) -> dict[str, Any]:
-    """Blanks in a map were left out. Where they would now be cells, the stored map loses them."""
-    if described.get("class") == "batchq.worlds.grid:Map":
-        drawing = described["fields"]["drawing"]
-        rows = ["".join(line.split()) for line in drawing.splitlines() if line.strip()]
-        with contextlib.suppress(BatchqError):
-            if rows_of(drawing, legend=()) == rows:
-                return described
-        described["fields"]["drawing"] = "\n".join(rows)
+def _add_scoring(result: xr.Dataset) -> None:
+    """Of a user's recorder, only the name was stored. Only a `Sum` gives integers. Other kinds cannot be told apart."""
+    for taken in {*WINDOW_COUNTS.values()} & result.keys():  # a recorder had a name that is now ours
+        result[f"{taken}_"] = result[taken]
+        del result[taken]
+    for name, variable in result.data_vars.items():
+        if name in STANDARD:
+            variable.attrs = STANDARD[str(name)].attributes | variable.attrs
+        elif variable.dtype.kind == "i" and WINDOW_COUNTS.keys() & variable.dims:
+            variable.attrs = Scoring(str(name), None, "sum").attributes | variable.attrs
+
+
+def _update_attributes(result: xr.Dataset) -> None:
+    """Large arrays leave the JSON, and the user's folders are dropped."""
+    asked, arrays = json.loads(result.attrs["experiment"], object_hook=_updated_world), Arrays()
+    asked |= {name: arrays.taken_from(asked[name], name) for name in ("world", "learner")}
+    result.attrs["experiment"] = describe.as_json(asked)
+    result.coords.update(as_coordinates(arrays.by_name))
+
+    reason = result.attrs.get("engine_reason", "")
+    result.attrs["engine_reason"] = re.sub(r" at [^;]*?([^/\\;]+:\d+:\d+)", r" at \1", reason)
+
+    # The fingerprint was of our step too, so it can equal only another of version 1. Without one, nothing does.
+    whole = result.attrs.get("fingerprint") or digest(result["mean_reward"].values)
+    callbacks = list(PARTS) if "_callback" in reason else []
+    result.attrs["code"] = Code(dict.fromkeys(PARTS, whole), callbacks, traced_with=None).to_json()
+
+
+def _updated_world(described: dict[str, Any]) -> dict[str, Any]:
+    match described:
+        case {"class": "batchq.worlds.grid:Map", "fields": fields}:
+            fields["drawing"] = _as_it_was_read(fields["drawing"])
+        case {"class": "batchq.worlds.tabular:Tabular", "fields": fields} if not _names_no_file(fields["origin"]):
+            fields["origin"] = PureWindowsPath(fields["origin"]).name
     return described
 
 
-def _describe_tables(result: "xr.Dataset") -> None:
-    """Add a built-in world's names for its states and actions, and mark the actions that it forbids."""
-    from batchq.store import stored  # here, because it loads xarray
+def _names_no_file(origin: str) -> bool:
+    return origin.startswith("gymnasium:") or " with {" in origin
 
-    if "state" not in result.dims or "world" not in stored.experiment(result):
+
+def _as_it_was_read(drawing: str) -> str:
+    """Blanks in a map were left out. Where they would now be cells, the stored map loses them."""
+    rows = ["".join(line.split()) for line in drawing.splitlines() if line.strip()]
+    with contextlib.suppress(BatchqError):
+        if rows_of(drawing, legend=()) == rows:
+            return drawing
+    return "\n".join(rows)
+
+
+def _add_window_counts(result: xr.Dataset, lazily: bool) -> None:
+    if not {"episode_length", "episodes_run", "steps_run"} <= result.keys():
         return
-    if any(
-        not np.array_equal(result[dim], np.arange(result.sizes[dim])) for dim in {"state", "action"} & {*result.dims}
-    ):
+    for unit, name in WINDOW_COUNTS.items():
+        if unit in result.coords and result["episode_length"].dims == (*result["mean_reward"].dims, unit):
+            counts = computed(result, "episode_length", int, _estimated_counts, lazily)
+            result[name] = counts
+            result[name].attrs = STANDARD[name].attributes
+
+
+def _estimated_counts(runs: xr.Dataset) -> np.ndarray:
+    return window_counts.estimated(runs).reshape(runs["episode_length"].shape)
+
+
+def _describe_tables(result: xr.Dataset, lazily: bool) -> None:
+    """Add a built-in world's names for its states and actions, and mark the actions that it forbids."""
+    dims = {"state", "action"} & {*result.dims}
+    if "state" not in dims or any(not np.array_equal(result[dim], np.arange(result.sizes[dim])) for dim in dims):
         return
     cells = stored.world_cells(result)
     if cells.size > _MOST_WORLDS:
@@ -72,25 +121,23 @@ def _describe_tables(result: "xr.Dataset") -> None:
     result.coords.update({name: c for name, c in named.items() if name not in result.variables})
 
     fits = all(world.n_actions <= result.sizes.get("action", 0) for world in worlds)
-    if "q" in result and worlds[0].has_masks and result["q"].nbytes <= _MOST_MARKED and fits:
+    if "q" in result and any(world.has_masks for world in worlds) and fits:
         marks = np.zeros((cells.size, result.sizes["state"], result.sizes["action"]), bool)
         for mark, world in zip(marks, worlds, strict=True):
-            mark[: world.n_states, : world.n_actions] = forbidden(world)
-        mask = cells.variable.set_dims({**cells.sizes, "state": marks.shape[1], "action": marks.shape[2]})
+            if world.has_masks:
+                mark[: world.n_states, : world.n_actions] = forbidden(world)
+        by_world = xr.Variable((*cells.dims, "state", "action"), marks.reshape(*cells.shape, *marks.shape[1:]))
         q = result["q"]
-        result["q"] = q.where(~mask.copy(data=marks.reshape(mask.shape)) | q.isnull(), -np.inf).transpose(*q.dims)
+        result["q"] = computed(result.assign(_forbidden=by_world), "q", q.dtype, _marked, lazily)
+        result["q"].attrs = q.attrs
 
 
-def _scoring(name: str, variable: "xr.DataArray") -> Scoring:
-    """Of a user's recorder, only the name was stored. Only a `Sum` gives integers. Other kinds cannot be told apart."""
-    if name in STANDARD:
-        return STANDARD[name]
-    if variable.dtype.kind == "i" and {"step", "episode"} & set(variable.dims):
-        return Scoring(name, None, "sum")
-    return Scoring()
+def _marked(runs: xr.Dataset) -> np.ndarray:
+    q = runs["q"]
+    return q.where(~runs["_forbidden"] | q.isnull(), -np.inf).transpose(*q.dims).values
 
 
-def _blown(result: "xr.Dataset", name: str) -> np.ndarray:
+def _blown(result: xr.Dataset, name: str) -> np.ndarray:
     """The world cannot be run here, so the bound is looser: any number in its fields or any total may be a reward."""
     steps = result["steps_run"]
     peak = steps.copy(data=np.zeros(steps.shape))

@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from batchq.core.errors import BatchqError
+from batchq.store import checksums
 from batchq.store.block import Block
 from batchq.store.destination import resolved, stamp
 from batchq.store.layout import Layout
-from batchq.store.migration import migrate
+from batchq.store.locks import NO_LOCKS
 
 if TYPE_CHECKING:
     import xarray as xr
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 EAGER_BYTES = 2**25  # a result up to this size is read at once, which leaves its file closed
 
 
@@ -32,8 +33,12 @@ def check_version(version: Any, path: str | os.PathLike) -> None:
         )
 
 
-def read(path: str | os.PathLike) -> "xr.Dataset":
-    """A stored result. The variables of a large one stay on disk until they are used."""
+def read(path: str | os.PathLike, verify: bool = False) -> "xr.Dataset":
+    """A stored result. The variables of a large one stay on disk until they are used.
+
+    A small one is checked for damage. With `verify` any is, which reads all of it.
+    """
+    import h5py
     import xarray as xr
 
     try:
@@ -42,9 +47,13 @@ def read(path: str | os.PathLike) -> "xr.Dataset":
         try:
             check_version(result.attrs.get("format_version"), path)
             result.attrs["format_version"] = int(result.attrs["format_version"])
-            if result.nbytes <= EAGER_BYTES:
+            is_small = result.nbytes <= EAGER_BYTES
+            if is_small or verify:
+                with opened(h5py.File, resolved(path)) as file:
+                    checksums.verify(file, path)
+            if is_small:
                 result.load().close()
-            migrate(result)
+            migrated(result, lazily=not is_small)
             result.encoding["source"] = os.fspath(path)
         except BaseException:
             result.close()
@@ -58,21 +67,46 @@ def read(path: str | os.PathLike) -> "xr.Dataset":
     return result
 
 
+def migrated(result: "xr.Dataset", lazily: bool) -> "xr.Dataset":
+    """The same Dataset, in the present format."""
+    if result.attrs["format_version"] == 1:
+        from batchq.store.migration import from_version_1  # here, because it loads xarray
+
+        from_version_1(result, lazily)
+    return result
+
+
 def _open(path: Path, first: tuple[int, ...] | None, mode: str) -> Any:
     """xarray reopens files by name, and would mix the coordinates of one with the numbers of its successor."""
     import h5netcdf
 
     if stamp(path) != first:
         raise BatchqError(f"{path} has changed since it was opened: load it again")
-    return h5netcdf.File(path, mode, decode_vlen_strings=True)
+    return opened(h5netcdf.File, path, decode_vlen_strings=True)
+
+
+def opened(opener: Callable[..., Any], path: Path, **options: Any) -> Any:
+    """For reading. HDF5 asks for a lock, and all who have a file open in one process must agree on that."""
+    try:
+        return opener(path, "r", **options)
+    except OSError as error:
+        if error.errno not in NO_LOCKS and "locking flag" not in str(error):
+            raise
+        return opener(path, "r", locking=False, **options)
 
 
 def header_bytes(layout: Layout) -> int:
     """More than a file needs beside its variables."""
-    arrays = [np.asarray(c[1]) for c in layout.coordinates.values()]
+    arrays = [np.asarray(c[1]) for c in layout.coordinates.values()] + [*layout.arrays.values()]
     texts = [*layout.attributes.values(), *(x for array in arrays if array.dtype.kind in "OU" for x in array.tolist())]
     text_bytes = sum(len(json.dumps(str(text))) + 64 for text in texts)
-    return 8 * len(layout.seeds) + sum(x.nbytes for x in arrays) + text_bytes + 2**16 * (len(layout.columns) + 2)
+    return (
+        8 * len(layout.seeds)
+        + sum(x.nbytes for x in arrays)
+        + text_bytes
+        + 2**16 * (len(layout.columns) + 2)
+        + 2**13 * len(arrays)
+    )
 
 
 def write(path: Path, layout: Layout, blocks: Iterable[Block]) -> None:
@@ -108,18 +142,23 @@ def writer(path: Path, layout: Layout) -> Iterator[Callable[[Block], None]]:
         yield put
     if not written.all():
         raise BatchqError(f"{layout.runs - written.sum():,} runs went missing while the result was written")
+    checksums.fill_in(path)
 
 
 def _lay_out(path: Path, layout: Layout) -> dict[str, int]:
     """Write all but the variables' numbers, and give the place in the file at which each variable starts."""
     import h5netcdf
     import h5py
+    import xarray as xr
 
     frame = layout.frame()
-    frame.to_netcdf(path, engine="h5netcdf")
+    with h5netcdf.File(path, "w", locking=False) as file:  # no one else knows a draft's name
+        frame.dump_to_store(xr.backends.H5NetCDFStore(file))
     filled = [name for name, column in layout.columns.items() if column.nbytes]
-    with h5netcdf.File(path, "a") as file:
+    with h5netcdf.File(path, "a", locking=False) as file:
         file.attrs.pop("coordinates", None)  # they belong on the variables, now that there are some
+        if layout.arrays:
+            file.attrs["coordinates"] = " ".join(layout.arrays)
         for name, column in layout.columns.items():
             dtype, dims = np.dtype(column.dtype), tuple(layout.sizes(name))
             variable = file.create_variable(name, dims, np.int8 if dtype.kind == "b" else dtype)
@@ -132,5 +171,6 @@ def _lay_out(path: Path, layout: Layout) -> dict[str, int]:
                 variable.attrs["coordinates"] = " ".join(own)
             if name in filled:
                 variable[(0,) * len(dims)] = 0  # which makes HDF5 choose its place
-    with h5py.File(path) as file:
+        checksums.lay_out(file)
+    with h5py.File(path, locking=False) as file:
         return {name: file[name].id.get_offset() for name in filled}

@@ -3,9 +3,8 @@
 import shutil
 from pathlib import Path
 
-import psutil
-
 from batchq.core.errors import BatchqError
+from batchq.engines.limits import free_memory
 
 _LESS = "use fewer seeds, cells or windows, or drop the tables with keep_q"
 
@@ -21,7 +20,7 @@ def amount(nbytes: float) -> str:
 
 
 def check_memory(runs: int, nbytes: int, advice: str = "") -> None:
-    if nbytes > (free := psutil.virtual_memory().available):
+    if nbytes > (free := free_memory()):
         raise BatchqError(
             f"this sweep of {runs:,} runs needs at least {amount(nbytes)} of memory, and {amount(free)} is free: "
             f"{advice}{_LESS}"

@@ -6,16 +6,23 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from batchq.core.component import Component
+from batchq.core.component import Component, is_built_in
 from batchq.core.errors import BatchqError
 from batchq.core.fields import Axis
-from batchq.store import describe
+from batchq.store import arrays, describe
 from batchq.store.cells import flat
 from batchq.worlds import WithMemory
 
 
 def experiment(result: xr.Dataset) -> dict[str, Any]:
     return describe.parsed(result.attrs.get("experiment", "{}"))
+
+
+def window_bounds(result: xr.Dataset, unit: str) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Where the selected windows start and end, and whether they are all that the sweep had."""
+    ends = np.atleast_1d(result[unit].values)
+    all_ends = np.union1d(experiment(result).get("windows", ends), ends)
+    return np.append(0, all_ends)[np.searchsorted(all_ends, ends)], ends, ends.size == all_ends.size
 
 
 def swept(described: dict[str, Any], prefix: str = "") -> list[str]:
@@ -73,36 +80,72 @@ def learner_of(described: dict[str, Any], label: Any) -> dict[str, Any]:
     return described["dict"].get(label, {}) if "dict" in described else described
 
 
-def rebuilt(described: Any, built_in_only: bool = False, cls: type[Component] | None = None) -> Any:
-    """A described value. Its classes must be built in, or ones that this program has defined already."""
-    if isinstance(described, list):
-        return tuple(rebuilt(item, built_in_only) for item in described)
-    if not isinstance(described, dict):
-        return described
-    if "class" in described:
-        if cls and described["class"].endswith(".memory:WithMemory") and cls.__name__ != "WithMemory":
-            return WithMemory(rebuilt(described["fields"]["world"], cls=cls), rebuilt(described["fields"]["bits"]))
-        cls = cls or _known(described["class"], built_in_only)
-        return cls(**{name: rebuilt(value, built_in_only) for name, value in described["fields"].items()})
-    if "axis" in described:
-        return Axis(described["axis"], rebuilt(described["values"], built_in_only))
-    if "array" in described:
-        return np.array(described["array"], described["dtype"])
-    if "range" in described:
-        return range(*described["range"])
-    if "dict" in described:
-        return {key: rebuilt(value, built_in_only) for key, value in described["dict"].items()}
-    raise BatchqError(f"the result cannot hold the value {described.get('repr')}")
+def rebuilt(described: Any, result: xr.Dataset, built_in_only: bool = False, cls: type[Component] | None = None) -> Any:
+    """A value that a result describes. Its classes must be built in, or ones that this program has defined already.
+
+    `cls` takes the place of a described component's class, or of that of the world inside a `WithMemory`.
+    """
+
+    def part(item: Any) -> Any:
+        return rebuilt(item, result, built_in_only)
+
+    match described:
+        case {"class": str(name), "fields": fields}:
+            if cls and cls is not WithMemory and _is_built_in(name) and class_name(name) == "WithMemory":
+                return WithMemory(rebuilt(fields["world"], result, cls=cls), part(fields["bits"]))
+            cls = cls or _known(name, built_in_only)
+            return cls(**{field: part(value) for field, value in fields.items()})
+        case {"axis": name, "values": values}:
+            return Axis(name, part(values))
+        case {"array": items, "dtype": dtype}:
+            return np.array(items, dtype)
+        case {"variable": _}:
+            return arrays.value(described, result)
+        case {"range": bounds}:
+            return range(*bounds)
+        case {"dict": items}:
+            return {key: part(value) for key, value in items.items()}
+        case dict():
+            raise BatchqError(f"the result cannot hold the value {described.get('repr')}")
+        case list():
+            return tuple(map(part, described))
+    return described
+
+
+def component(owner: str, given: Any, described: dict[str, Any], result: xr.Dataset) -> Any:
+    """A result's "world" or "learner". The user may have `given` it, or its class."""
+    if isinstance(given, Component):
+        return given
+    if given is not None and not isinstance(given, type):
+        raise BatchqError(f"{owner} must be a {owner} or its class, got {given!r}")
+    try:
+        return rebuilt(described, result, cls=given)
+    except BatchqError as error:
+        hint = f"Pass it as {owner}= (--{owner} file.py:Class on the command line)"
+        raise BatchqError(f"cannot rebuild the {owner}: {error}. {hint}") from None
+
+
+def class_name(qualified: str) -> str:
+    return qualified.replace(":", ".").rpartition(".")[2]
+
+
+def _is_built_in(qualified: str) -> bool:
+    return qualified.startswith("batchq.")
 
 
 def _known(name: str, built_in_only: bool) -> type[Component]:
+    """A built-in class is known by its name alone, whatever module it is in by now."""
+
     def descendants(cls: type[Component]) -> Iterator[type[Component]]:
         for child in cls.__subclasses__():
             yield child
             yield from descendants(child)
 
-    found = [cls for cls in descendants(Component) if f"{cls.__module__}:{cls.__qualname__}" == name]
-    if not found or (built_in_only and not name.startswith("batchq.")):
+    if _is_built_in(name):
+        found = [cls for cls in descendants(Component) if is_built_in(cls) and cls.__name__ == class_name(name)]
+    else:
+        found = [cls for cls in descendants(Component) if describe.qualified(cls) == name and not built_in_only]
+    if not found:
         raise BatchqError(f"{name} is not defined here, and batchq never imports what a file names")
     return found[-1]
 
@@ -113,7 +156,7 @@ def single_world(result: xr.Dataset, built_in_only: bool = False) -> Any:
         described = experiment(result).get("world")
         if world_settings(result) or not described:
             return None
-        return in_cell(rebuilt(described, built_in_only), "world", result)
+        return in_cell(rebuilt(described, result, built_in_only), "world", result)
     except BatchqError:
         return None
 

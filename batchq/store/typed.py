@@ -4,7 +4,6 @@ import ast
 import dataclasses
 import enum
 import inspect
-import json
 import linecache
 import numbers
 import sys
@@ -18,10 +17,11 @@ import numpy as np
 from batchq.core.calls import Call
 from batchq.core.component import Component
 from batchq.core.purity import enclosed
-from batchq.store.describe import plain, qualified
+from batchq.store.arrays import Arrays
+from batchq.store.describe import as_json, plain, qualified
 
 
-def typed(world: Any, learner: Any, recorders: dict[str, Any]) -> str:
+def typed(arrays: Arrays, world: Any, learner: Any, recorders: dict[str, Any]) -> str:
     """JSON, tagged as `describe.plain` does it. A world or learner is left out if that has nothing to add."""
     files: dict[str, str] = {}
     within: list[Any] = []
@@ -44,8 +44,8 @@ def typed(world: Any, learner: Any, recorders: dict[str, Any]) -> str:
     for name, value in (("world", world), ("learner", learner), ("record", recorders)):
         before, described = additions, plain(value, special)
         if additions > before:
-            parts[name] = described
-    return json.dumps(parts | {"files": files})
+            parts[name] = arrays.taken_from(described, f"typed.{name}")
+    return as_json(parts | {"files": files})
 
 
 def _special(value: Any, described: Callable[[Any], Any]) -> Any:

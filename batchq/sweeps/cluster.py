@@ -24,6 +24,7 @@ import jax
 from batchq.core.errors import BatchqError
 from batchq.engines import devices
 from batchq.store.block import Block
+from batchq.store.describe import tracing_versions
 from batchq.sweeps.executor import Executor, Task
 from batchq.sweeps.job import Job
 from batchq.sweeps.runner import Status
@@ -39,8 +40,8 @@ class Parcel(distributed.WorkerPlugin):
 
     def __init__(self, jobs: list[Job], engine: str, device: str, sender: str) -> None:
         self.name, self._engine, self._device = f"batchq/{sender}/{secrets.token_hex(8)}", engine, device
-        self._recipes, self._fingerprints = pickled([job.recipe for job in jobs]), [job.fingerprint for job in jobs]
-        self._versions = _versions()
+        self._recipes, self._codes = pickled([job.recipe for job in jobs]), [job.own_code for job in jobs]
+        self._release, self._versions = importlib.metadata.version("batchq"), tracing_versions()
 
     def setup(self, worker: Any) -> None:
         self.stop, self._lock, self._threads = threading.Event(), threading.Lock(), worker.state.nthreads
@@ -59,6 +60,10 @@ class Parcel(distributed.WorkerPlugin):
         return self._stations[index], device
 
     def _job(self, index: int) -> Job:
+        if importlib.metadata.version("batchq") != self._release:
+            raise BatchqError(
+                f"a worker has {tracing_versions()}, and this machine {self._versions}: install one batchq on both"
+            )
         try:
             self._unpacked = self._unpacked or pickle.loads(self._recipes)
             job = Job(*self._unpacked[index])
@@ -67,17 +72,13 @@ class Parcel(distributed.WorkerPlugin):
                 f"a worker cannot load the world or learner: {error}. Provide that there, or import or read it at "
                 "the top of your file, so that it travels with your code"
             ) from None
-        if job.fingerprint != self._fingerprints[index]:
+        if job.own_code != self._codes[index]:
             raise BatchqError(
                 "a worker traces other code for this experiment than this machine does, so their runs must not mix. "
-                f"It has {_versions()}, and this machine {self._versions}. If those agree, restart the workers, "
+                f"It has {tracing_versions()}, and this machine {self._versions}. If those agree, restart the workers, "
                 "and try the world with `batchq check`"
             )
         return job
-
-
-def _versions() -> str:
-    return " and ".join(f"{name} {importlib.metadata.version(name)}" for name in ("batchq", "jax"))
 
 
 def _abandoned(dask_scheduler: Any) -> list[str]:
@@ -110,6 +111,7 @@ class Cluster(Executor):
         self._client, self._engine, self._device = client, engine, device
         self._name, self._open, self._tasks = "", False, itertools.count()
         self._slots, self._counted = 0, -math.inf
+        self._has_workers: bool | None = None
         self._indices: dict[Job, int] = {}
         self._shares: dict[Job, int] = {}
         self._futures: set[Any] = set()
@@ -117,11 +119,21 @@ class Cluster(Executor):
     @property
     def slots(self) -> int:
         if not self._slots or time.monotonic() > self._counted + 1:
-            with _explained():
-                self._slots, self._counted = sum(self._client.nthreads().values()), time.monotonic()
+            self._count_slots()
         return max(1, self._slots)
 
+    def _count_slots(self) -> None:
+        """With no workers the sweep waits, since a queue may start their jobs again."""
+        with _explained():
+            self._slots, self._counted = sum(self._client.nthreads().values()), time.monotonic()
+        if not self._slots and self._has_workers is None:
+            log.warning("The cluster has no workers yet: waiting for the first.")
+        elif not self._slots and self._has_workers:
+            log.warning("All of the cluster's workers are gone: waiting for new ones. Start some, or stop the sweep.")
+        self._has_workers = bool(self._slots)
+
     def open(self, jobs: list[Job]) -> None:
+        self._recall()
         parcel = Parcel(jobs, self._engine, self._device, self._client.id)
         self._indices = {job: index for index, job in enumerate(jobs)}
         self._name, self._open = parcel.name, True
@@ -133,8 +145,6 @@ class Cluster(Executor):
             for name in self._client.run_on_scheduler(_abandoned):
                 with contextlib.suppress(ValueError):  # another sweep was quicker
                     self._client.unregister_worker_plugin(name)
-            if not self._client.nthreads():
-                log.warning("The cluster has no workers yet: waiting for the first.")
 
     def place(self, job: Job, runs: int) -> Placement:
         self._shares[job] = math.ceil(runs / self.slots)
@@ -155,6 +165,10 @@ class Cluster(Executor):
 
     def result(self, future: Any) -> Stretch:
         with _explained():
+            while not future.done():
+                with contextlib.suppress(TimeoutError):
+                    distributed.wait(future, timeout=1)
+                self._count_slots()
             stretch: Stretch = future.result()
         self._futures.discard(future)
         future.release()

@@ -35,6 +35,8 @@ class Curves:
             row["reward"] = row["reward"] / steps
             if ended:
                 row |= {"episode_return": row["episode_return"] / ended[0], "episode_length": ended[1] / ended[0]}
+                in_window = {"window_episodes": ended[0], "window_steps": steps}
+                row |= {name: count for name, count in in_window.items() if name in self.arrays}
         spoilt = runs[seen.fault.code[runs] != 0]
         for name, values in row.items():
             self.arrays[name][runs, self.window[runs]] = values

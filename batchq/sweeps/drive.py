@@ -55,8 +55,9 @@ def drive(
     bar: Bar,
     seconds: float,
     heed: Callable[[], None] = lambda: None,
+    is_done: Callable[[Block], bool] = lambda block: block.finished,
 ) -> None:
-    """Run tasks to their ends. `keep` gets each block after every `seconds`, and if the program is told to stop."""
+    """Run tasks until they are done. `keep` gets each block after every `seconds`, and if the program is stopped."""
     pending: dict[Any, Task] = {}
     ended: queue.SimpleQueue = queue.SimpleQueue()
     stuck = Stuck(plan)
@@ -90,7 +91,7 @@ def drive(
             task = pending.pop(future)
             stuck.hear(block, status)
             bar.returned(task.block, block)
-            if not block.finished:
+            if not is_done(block):
                 submit(task._replace(block=block))
     except (KeyboardInterrupt, SystemExit):
         for stretch in executor.pause(pending):

@@ -16,7 +16,8 @@ import psutil
 
 from batchq.core.errors import BatchqError
 from batchq.core.world import World
-from batchq.store.destination import Destination, writing
+from batchq.engines import limits
+from batchq.store.destination import writable, writing
 from batchq.store.progress import Progress
 from batchq.store.resume import OnDisk
 from batchq.store.room import amount
@@ -24,6 +25,7 @@ from batchq.sweeps.drive import outcome
 from batchq.sweeps.executor import Executor, Task
 from batchq.sweeps.job import Job
 from batchq.sweeps.plan import Plan
+from batchq.sweeps.reruns import Reruns
 from batchq.sweeps.station import Stretch
 from batchq.sweeps.stuck import Stuck
 from batchq.sweeps.sweep import executor_for, sweep
@@ -92,16 +94,17 @@ def estimate(world: World, learner: Any, **options: Any) -> Estimate:
     options = asked.arguments
     with contextlib.closing(executor_for(options)) as executor, jax.enable_x64(True):
         plan = Plan(world, learner, options)
-        out = None if options["out"] is None else Destination(options["out"], overwrite=True).path
+        out = None if options["out"] is None else writable(options["out"])
         saved = None
         if out and (out.exists() or Progress(out).files()):
             check_room(plan.runs, 0, out)
-            saved = OnDisk(Progress(out), plan.layout, options["overwrite"])
+            reruns = Reruns(plan, executor, thorough=False)
+            saved = OnDisk(Progress(out), plan.layout, plan.state_key, options["overwrite"], reruns)
         work, refusal = Work(plan, executor, saved), None
         try:
             work.check_room(out)
         except BatchqError as error:
-            if work.working_bytes > psutil.virtual_memory().available:
+            if work.working_bytes > limits.free_memory():
                 raise  # not even a trial fits
             refusal = str(error)
 

@@ -7,12 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from batchq.core import own_code
 from batchq.core.errors import BatchqError
-from batchq.core.fingerprints import digest, fingerprint
+from batchq.core.fingerprints import Fingerprint, digest, fingerprint
+from batchq.core.learner import Transition
 from batchq.core.mistakes import explaining_mistakes
 from batchq.core.program import Inputs, Program, step_limit
 from batchq.core.purity import check_pure
-from batchq.core.step import Rules, Run
+from batchq.core.step import Rules, example_transition
 from batchq.core.threefry import key_of
 from batchq.exact import masks
 from batchq.store.block import Block
@@ -49,7 +51,7 @@ class Job:
             )
         self._forbidden: dict[Any, Any] = {}
         self.columns = recording.columns(self.program, budget)
-        table = jax.eval_shape(self.program.values, self.program.inputs, self.program.shapes.memory)
+        self._table = table = jax.eval_shape(self.program.values, self.program.inputs, self.program.shapes.memory)
         for name, snapshot in recording.snapshots.items():
             check_pure(f"The recorder {name!r}", snapshot.function, snapshot.function, table)
         self.readers = truth.readers(recording.exact, variant, table.shape, limit)
@@ -67,18 +69,24 @@ class Job:
         return 2 * state + 256 * self.program.addresses.size + sum(c.nbytes for c in self.columns.values())
 
     @functools.cached_property
-    def fingerprint(self) -> str:
-        """Of all that a run's numbers depend on, apart from its seed."""
-        program, budget, recording = self.program, self.budget, self.recording
-
-        def everything(inputs: Inputs, run: Run, words: Any) -> Any:
-            return program.everything(inputs, run, words), recording.read(program, inputs, run.memory)
-
+    def own_code(self) -> dict[str, Fingerprint | None]:
+        """Of the user's code in the world, the learner and the recorders. None where all of it is built in."""
         with jax.enable_x64(True):
-            code = fingerprint(everything, *program.examples)
-        exact = [[name, x.identity(self.variant)] for name, x in recording.exact.items()]
-        clock = program.replan_every, budget.steps, budget.episodes, budget.ends
-        return digest([code, program.addresses, self.variant.cells, self.variant.leaves, clock, exact])
+            world, learner = own_code.of_world(self.program), own_code.of_learner(self.program)
+            return {"world": world, "learner": learner, "record": self._of_recorders()}
+
+    def _of_recorders(self) -> Fingerprint | None:
+        recording = self.recording
+        if not recording.recorders:
+            return None
+
+        def read(transition: Transition, table: Any) -> list[Any]:
+            terms = [recorder.function(transition) for recorder in recording.sums.values()]
+            return terms + [recorder.function(table) for recorder in recording.snapshots.values()]
+
+        traced = fingerprint(read, example_transition(self.program.world, self.program.rules), self._table)
+        exact = [recorder.identity(self.variant) for recorder in recording.exact.values()]
+        return traced._replace(digest=digest([traced.digest, exact]))
 
     def masked(self, tables: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """Some runs' tables of Q, with minus infinity for the forbidden actions. `cells` count within the variant."""

@@ -1,6 +1,7 @@
 """An experiment, checked and traced: what there is to run, and the shape of its result."""
 
 import functools
+import importlib.metadata
 from typing import Any
 
 import jax
@@ -11,6 +12,8 @@ from batchq.core.fingerprints import digest
 from batchq.core.learner import Learner
 from batchq.core.world import World
 from batchq.store import describe
+from batchq.store.arrays import Arrays
+from batchq.store.identity import PARTS, Code, fingerprint
 from batchq.store.labels import labels
 from batchq.store.layout import Layout, widest
 from batchq.store.netcdf import FORMAT_VERSION
@@ -58,11 +61,32 @@ class Plan:
         named = labels((job.variant.world for job in self.jobs), own)
         coordinates |= {name: c for name, c in named.items() if name not in (*columns, *coordinates)}
         coordinates[self.budget.unit] = self.budget.unit, self.budget.ends
-        return Layout(self.grid.sizes, self.seeds, columns, coordinates, self._attributes())
+        arrays = Arrays()
+        attributes = self._attributes(arrays)
+        for name in arrays.by_name.keys() & columns.keys():
+            raise BatchqError(f"the name {name!r} is used twice in the result: rename the recorder")
+        return Layout(self.grid.sizes, self.seeds, columns, coordinates, attributes, arrays.by_name)
 
-    def _attributes(self) -> dict[str, Any]:
-        budget, recording = self.budget, self._recording
+    @functools.cached_property
+    def state_key(self) -> str:
+        """Of the experiment, and of the form in which this release keeps a run that is part-way."""
+        states = [jax.tree.leaves_with_path(job.program.shapes) for job in self.jobs]
+        forms = [[jax.tree_util.keystr(path), x.shape, x.dtype.name] for state in states for path, x in state]
+        return digest([self.layout.attributes["fingerprint"], importlib.metadata.version("batchq"), forms])
+
+    def _code(self) -> Code:
+        digests, callbacks = {}, []
+        for part in PARTS:
+            own = {int(job.variant.cells[0]): code for job in self.jobs if (code := job.own_code[part])}
+            digests[part] = digest([(cell, own[cell].digest) for cell in sorted(own)]) if own else None
+            if any(code.has_callback for code in own.values()):
+                callbacks.append(part)
+        return Code(digests, callbacks, describe.tracing_versions())
+
+    def _attributes(self, arrays: Arrays) -> dict[str, Any]:
+        budget, recording, code = self.budget, self._recording, self._code()
         experiment = describe.experiment(
+            arrays,
             world=self.grid.world,
             learner=self._learner,
             seeds=self.seeds,
@@ -77,7 +101,8 @@ class Plan:
         return {
             "format_version": FORMAT_VERSION,
             "experiment": experiment,
-            "typed": typed(self.grid.world, self._learner, recording.recorders),
-            "fingerprint": digest([[job.fingerprint for job in self.jobs], recording.keep_q, recording.names]),
+            "typed": typed(arrays, self.grid.world, self._learner, recording.recorders),
+            "code": code.to_json(),
+            "fingerprint": fingerprint(experiment, code),
             "versions": describe.versions(),
         }

@@ -12,7 +12,7 @@ from batchq.core.conform import as_array
 from batchq.core.errors import BatchqError, unknown
 from batchq.core.program import Inputs, Program
 from batchq.core.recorders import Snapshot, Sum
-from batchq.core.scoring import STANDARD, Scoring
+from batchq.core.scoring import STANDARD, WINDOW_COUNTS, Scoring
 from batchq.store.layout import Column
 from batchq.sweeps import truth
 from batchq.sweeps.budget import Budget
@@ -21,7 +21,7 @@ EXTRAS = ("visits", *truth.BY_NAME)
 BUILT_IN = (
     *("seed", "state", "action", "step", "episode"),
     *("q", "v", "mean_reward", "steps_run", "diverged", "reward"),
-    *("episode_return", "episode_length", "episodes_run", "truncations"),
+    *("episode_return", "episode_length", "episodes_run", "truncations", *WINDOW_COUNTS.values()),
     *EXTRAS,
 )
 
@@ -90,6 +90,7 @@ class Recording:
         columns["reward"] = Column(curve, float)
         if program.rules.episodic:
             columns |= dict.fromkeys(["episode_return", "episode_length"], Column(curve, float))
+            columns[WINDOW_COUNTS[budget.unit]] = Column(curve, int)
             columns |= dict.fromkeys(["episodes_run", "truncations"], Column({}, int))
         if self.visits:
             columns["visits"] = Column(pairs, int)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import psutil
 
+from batchq.engines import limits
 from batchq.engines.choose import choose
 from batchq.store.block import Block
 from batchq.sweeps.job import Job
@@ -38,7 +38,7 @@ class Station:
     def __init__(self, job: Job, engine: str, device: Any, share: int, threads: int) -> None:
         self.job = job
         self._engine, reason = choose(engine, job.program, not job.budget.episodes, device, share)
-        room = min(self._engine.block_bytes, psutil.virtual_memory().available // (4 * threads))
+        room = min(self._engine.block_bytes, limits.free_memory() // (4 * threads))
         self.placement = Placement(
             {"engine": self._engine.name, "engine_reason": reason, "device": device.device_kind},
             largest=max(1, min(self._engine.largest_block, room // job.run_bytes)),

@@ -19,7 +19,7 @@ from batchq.core.learner import Learner
 from batchq.core.world import World
 from batchq.engines import devices
 from batchq.engines.choose import ENGINES
-from batchq.store.destination import Destination, Unwritable
+from batchq.store.destination import Unwritable, writable
 from batchq.store.loading import NotSaved
 from batchq.store.memory import InMemory
 from batchq.store.progress import Progress
@@ -27,6 +27,7 @@ from batchq.store.resume import OnDisk
 from batchq.sweeps.drive import Bar, drive
 from batchq.sweeps.executor import Executor
 from batchq.sweeps.plan import Plan
+from batchq.sweeps.reruns import Reruns
 from batchq.sweeps.signals import stoppable
 from batchq.sweeps.threads import Threads
 from batchq.sweeps.troubles import warnings_about
@@ -83,7 +84,7 @@ def sweep(
         dtype: of the learner's tables, "float64" or "float32". Sums are always float64.
         out: a netCDF file to write. Progress is saved beside it, and the same call carries on from there.
             With more seeds, only the missing runs are computed.
-        overwrite: whether to replace what `out` holds, in place of adding to it.
+        overwrite: whether to replace the result that `out` holds, in place of adding to it.
         threads: how many cores to use. The default is all of them.
         executor: a Dask client, whose workers then do the runs.
         progress: whether to show a bar, on a terminal or in a notebook.
@@ -94,7 +95,7 @@ def sweep(
         if out is None:
             result = _in_memory(plan, workers, progress)
         else:
-            result = _on_disk(plan, workers, progress, Destination(out, overwrite=True).path, overwrite)
+            result = _on_disk(plan, workers, progress, writable(out), overwrite)
     _warn(plan, result)
     return result
 
@@ -135,13 +136,12 @@ def _on_disk(plan: Plan, executor: Executor, progress: bool, out: Path, overwrit
     folder = Progress(out)
     with stoppable() as heed, folder.claimed():
         check_room(plan.runs, 0 if out.exists() else plan.least_bytes, out)
-        saved = OnDisk(folder, plan.layout, overwrite)
+        saved = OnDisk(folder, plan.layout, plan.state_key, overwrite, Reruns(plan, executor, heed, progress))
         done, begun = int(saved.done.sum()), sum(rows.size for rows in saved.part_way.values())
         if done or begun:
             more = f", and {begun:,} are part-way" if begun else ""
             log.info("%s of %s runs are saved already%s.", f"{done:,}", f"{plan.runs:,}", more)
-        if (complete := saved.complete) is not None:
-            folder.clear()
+        if (complete := saved.complete()) is not None:
             return complete
         work = Work(plan, executor, saved)
         work.check_room(out)

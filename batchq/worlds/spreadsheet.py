@@ -60,7 +60,7 @@ def from_csv(
     entries = transitions.ending_at(entries, ends)
 
     first = transitions.first_start(entries, ends) if start is None else _start(start, sheet.states, state_of, states)
-    fields = {"labels": (states, actions), "origin": os.fspath(path), "starts_anywhere": start is None}
+    fields = {"labels": (states, actions), "origin": Path(path).name, "starts_anywhere": start is None}
     world = tabulate(entries, len(states), len(actions), first, name, max_episode_steps=max_episode_steps, **fields)
     if Path(path).is_absolute():  # a recipe must not show the user's folders, so it will spell the table out
         return world

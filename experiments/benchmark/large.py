@@ -19,8 +19,8 @@ from unittest import mock
 import psutil
 
 import batchq as bq
-from batchq.engines.devices import cores
 from batchq.engines.fused.engine import FusedOnCpu
+from batchq.engines.limits import cores
 from batchq.store.resume import OnDisk
 
 NEAL = Path(__file__).resolve().parents[1] / "neal_track.toml"

@@ -1,25 +1,39 @@
-"""How many episodes ended in each window. A result holds their means, from which the counts are worked out."""
+"""The counts of each window, for a result that lacks them, as format version 1 does. They follow from its means."""
 
 import numpy as np
+import xarray as xr
+
+from batchq.store import stored
 
 _EXACT = 1e13  # a mean's numerator times its denominator, up to which float64 tells the fraction from all others
 
 
-def under_an_episode_budget(starts: np.ndarray, ends: np.ndarray, episodes_run: np.ndarray) -> np.ndarray:
-    """(run, window). Only a run that met its cap on steps has fewer than the windows' widths."""
-    return np.clip(episodes_run[:, None] - starts, 0, ends - starts)
+def estimated(result: xr.Dataset) -> np.ndarray:
+    """(run, window): the steps under an episode budget, which are exact, or else the episodes, which may not be."""
+    unit, runs = "episode" if "episode" in result.coords else "step", result["mean_reward"]
+    starts, ends, are_all = stored.window_bounds(result, unit)
+    lengths, episodes_run, steps_run = (
+        result[name].transpose(*runs.dims, ...).values.reshape(runs.size, -1)
+        for name in ("episode_length", "episodes_run", "steps_run")
+    )
+    if unit == "step":
+        covers_the_run = are_all and ends[-1] == stored.experiment(result).get("steps", ends[-1])
+        return _episodes(ends - starts, lengths, starts[0] == 0, episodes_run[:, 0] if covers_the_run else None)
+
+    steps = np.rint(np.clip(episodes_run - starts, 0, ends - starts) * np.nan_to_num(lengths))
+    met_its_cap = (starts <= episodes_run) & (episodes_run < ends) & runs.notnull().values.reshape(-1, 1)
+    unfinished = steps_run - steps.sum(axis=1, keepdims=True)
+    return np.asarray(steps + np.where(met_its_cap & are_all, unfinished, 0))
 
 
-def under_a_step_budget(
-    widths: np.ndarray, lengths: np.ndarray, from_the_start: bool, total: np.ndarray | None
-) -> np.ndarray:
+def _episodes(widths: np.ndarray, lengths: np.ndarray, from_the_start: bool, total: np.ndarray | None) -> np.ndarray:
     """(run, window), from the mean `lengths` of the episodes that ended in each window, which are NaN if none did.
 
     A count times its mean length is a whole number of steps. So the count is a multiple of the mean's denominator,
     and it is taken to be the largest that leaves room for the episodes of all later windows. That can be too many,
     where a long episode follows short ones. Each run's `total`, if it is known, corrects the last count.
 
-    >>> under_a_step_budget(np.array([10, 10, 10]), np.array([[3.5, np.nan, 4.0]]), True, np.array([6]))
+    >>> _episodes(np.array([10, 10, 10]), np.array([[3.5, np.nan, 4.0]]), True, np.array([6]))
     array([[2., 0., 4.]])
     """
     ended, run = lengths > 0, np.arange(len(lengths))
