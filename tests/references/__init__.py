@@ -1,0 +1,31 @@
+"""The built-in learners and their parts again, as plain NumPy loops. They share no learning code with batchq.
+
+A learner's reference follows a recorded run. It asserts that it would have taken each action, and returns its table.
+Each takes the fields of the class that it stands for, so a new field needs a new line here too.
+"""
+
+from references import dyna, exploration, multistep, one_step, planners, rates, tables
+
+REFERENCES = {
+    "QLearning": one_step.q_learning,
+    "ExpectedSarsa": one_step.expected_sarsa,
+    "Sarsa": one_step.sarsa,
+    "DoubleQ": one_step.double_q,
+    "TD0": one_step.td0,
+    "NStepSarsa": multistep.n_step_sarsa,
+    "SarsaLambda": multistep.sarsa_lambda,
+    "QLambda": multistep.q_lambda,
+    "DynaQ": dyna.dyna_q,
+    "ModelBased": planners.model_based,
+    "RMax": planners.r_max,
+    "PSRL": planners.psrl,
+    "InitialModel": planners.InitialModel,
+    "EpsilonGreedy": exploration.EpsilonGreedy,
+    "Boltzmann": exploration.Boltzmann,
+    "UCB": exploration.UCB,
+    "FixedPolicy": exploration.FixedPolicy,
+    "RandomTable": tables.RandomTable,
+    "VisitDecay": rates.visit_decay,
+    "Linear": rates.linear,
+    "Exponential": rates.exponential,
+}
