@@ -1,5 +1,6 @@
 """What every world and every learner must do. A new built-in is picked up from its package's `__all__`."""
 
+import inspect
 import pickle
 
 import jax
@@ -7,6 +8,10 @@ import numpy as np
 import pytest
 import xarray as xr
 from examples import LEARNERS, WORLDS, Corridor, Shop, name
+from learner_cases import LEARNER_CASES
+from pins import EXPORTED, PINS, key_of
+from references import REFERENCES
+from world_cases import DRAWN, STATED
 
 import batchq as bq
 
@@ -16,6 +21,39 @@ PAIRS = [(world, bq.learners.ExpectedSarsa()) for world in [*WORLDS, Corridor(),
 pairs = pytest.mark.parametrize(("world", "learner"), PAIRS, ids=name)
 STEPS = 600
 QUICK = {"Track", "Cliff", "MaximizationBias", "Sarsa", "DynaQ", "TD0"}
+
+
+def is_concrete(value):
+    is_component = inspect.isclass(value) and issubclass(value, bq.Component)
+    return is_component and not inspect.isabstract(value) and value is not bq.worlds.GridWorld  # it has no drawing
+
+
+def classes_in(component):
+    parts = [value for value in component.settings().values() if isinstance(value, bq.Component)]
+    return {type(component)}.union(*map(classes_in, parts))
+
+
+BUILT_IN = [title for title, value in EXPORTED.items() if is_concrete(value)]
+BUILT_IN_WORLDS = [title for title in BUILT_IN if issubclass(EXPORTED[title], bq.World)]
+
+
+@pytest.mark.parametrize("title", [title for title in BUILT_IN if title not in BUILT_IN_WORLDS])
+def test_a_built_in_learner_or_part_has_a_reference(title):
+    assert title in REFERENCES, f"write a NumPy reference for {title} in tests/references"
+    assert LEARNER_CASES.get(title), f"add a learner that uses {title} to tests/learner_cases.py"
+    assert all(EXPORTED[title] in classes_in(learner) for learner in LEARNER_CASES[title])
+
+
+@pytest.mark.parametrize("title", BUILT_IN_WORLDS)
+def test_a_built_in_world_has_its_rules(title):
+    cases = [world for world, _ in STATED.get(title, [])] + DRAWN.get(title, [])
+    assert cases, f"state the rules of {title} in tests/rules, and add it to tests/world_cases.py"
+    assert all(type(world) is EXPORTED[title] for world in cases)
+
+
+@pytest.mark.parametrize("title", BUILT_IN)
+def test_a_built_in_has_a_pin_for_its_revision(title):
+    assert key_of(title) in PINS, f"add {key_of(title)} to tests/pins.py: test_pinned_bits.py then shows its digest"
 
 
 @pytest.mark.parametrize("component", [*WORLDS, *LEARNERS], ids=name)
