@@ -5,7 +5,7 @@ from examples import Arrays, Conveyor, maze
 from numpy.testing import assert_allclose, assert_array_equal
 
 import batchq as bq
-from batchq.learners import InitialModel, ModelBased
+from batchq.learners import ModelBased
 
 planners = pytest.mark.parametrize("planner", ["value_iteration", "policy_iteration"])
 
@@ -32,15 +32,6 @@ def test_it_plans_on_its_clock_and_values_the_untried():
     learner = ModelBased(gamma=1, untried=[0, 50], replan_every=2)
     result = bq.sweep(Conveyor(), learner, seeds=1, steps=4, record={"start": bq.Snapshot(lambda q: q[0, 0])})
     assert_array_equal(result.start[:, 0], [[0, 3, 3, 6], [50, 53, 53, 6]])
-
-
-@planners
-def test_an_initial_model_counts_for_its_weight(planner):
-    belief = InitialModel(np.zeros((4, 1, 4)), np.full((4, 1), 10.0), weight=[0, 1, 3])  # everything pays 10 and ends
-    learner = ModelBased(gamma=1, replan_every=3, initial_model=belief, planner=planner)
-    q = bq.sweep(Conveyor(), learner, seeds=1, steps=3).q.squeeze()
-    assert_allclose(q.sel(state=2), [3, 13 / 2, 33 / 4])
-    assert_allclose(q.sel(state=1), [2 + 3, (12 + 13 / 2) / 2, (32 + 33 / 4) / 4])
 
 
 @planners

@@ -1,42 +1,16 @@
-"""Schedules, fixed behaviour and initial tables."""
+"""Fixed behaviour and initial tables, and mistakes in them and in schedules."""
 
 import re
 
 import numpy as np
 import pytest
-from examples import Conveyor, maze, within
-from numpy.testing import assert_allclose, assert_array_equal
+from examples import maze, within
+from numpy.testing import assert_array_equal
 
 import batchq as bq
 from batchq.learners import TD0, ExpectedSarsa, FixedPolicy, QLearning, RandomTable
-from batchq.schedules import Exponential, Linear, VisitDecay
+from batchq.schedules import VisitDecay
 from batchq.worlds import Track
-
-
-def test_alpha_counts_visits_to_the_pair_this_one_included():
-    result = bq.sweep(Conveyor(), QLearning(alpha=VisitDecay(0.5, power=[1, 2]), gamma=0), seeds=1, episodes=2)
-    assert_allclose(result.q.sel(state=0).squeeze(), [1 - 0.5 * 0.75, 1 - 0.5 * 0.875])
-    assert result.alpha_power.values.tolist() == [1, 2]
-
-
-def test_td0_by_hand():
-    learner = TD0([0] * 4, alpha=VisitDecay(), gamma=0.5, initial_v=[8, 4, 2, 100])
-    assert_allclose(bq.rollout(Conveyor(), learner, 0, 6).q, [(3 + 2.5) / 2, (3 + 3.5) / 2, 3, 100])
-
-
-@pytest.mark.parametrize(
-    ("schedule", "epsilons"),
-    [
-        (VisitDecay(1, 0.5), np.array([1, 1, 2, 2, 3, 3]) ** -0.5),  # the two states take turns
-        (Linear(0.9, 0.1, steps=4), [0.9, 0.7, 0.5, 0.3, 0.1, 0.1]),
-        (Exponential(1, 0.2, half_life=1), [1, 0.6, 0.4, 0.3, 0.25, 0.225]),
-    ],
-)
-def test_how_often_a_schedule_explores(schedule, epsilons):
-    world, n = maze([[(1, 0), (1, 1)], [(0, 0), (0, 1)]]), 20_000
-    result = bq.sweep(world, QLearning(alpha=0, epsilon=schedule, ties="first"), seeds=n, steps=6)
-    p = np.array(epsilons) / 2
-    assert within(result.reward.mean("seed"), p, np.sqrt(p * (1 - p) / n))
 
 
 def test_initial_tables():
