@@ -92,7 +92,7 @@ LEARNER_CASES = {
     "InitialModel": [ModelBased(initial_model=InitialModel(BELIEF, TABLE, weight=2.5), **PLANS)],
     "EpsilonGreedy": [exploring(EpsilonGreedy(0.3), ties=ties) for ties in ("first", "last")],
     "Boltzmann": [exploring(Boltzmann(VisitDecay(2, 0.5))), exploring(Boltzmann(0))],
-    "UCB": [exploring(UCB(1.5))],
+    "UCB": [exploring(UCB(c)) for c in (2, 4)],
     "FixedPolicy": [exploring(FixedPolicy(policy)) for policy in (None, ACTIONS, DISTRIBUTIONS)],
     "RandomTable": [QLearning(epsilon=0.3, initial_q=RandomTable(-0.5, 2))],
     "VisitDecay": [ExpectedSarsa(**COUNTING)],

@@ -3,7 +3,7 @@
 import hashlib
 
 import numpy as np
-from learner_cases import FORBIDDEN, LEARNER_CASES, learner_run
+from learner_cases import BELIEF, FORBIDDEN, LEARNER_CASES, PLANS, SEED, STEPS, TABLE, Thicket, learner_run
 from quick_rollout import quick_rollout
 from world_cases import DRAWN, STATED, walk
 
@@ -39,13 +39,13 @@ PINS = {
     ("QLambda", 1): "8116ddea0444ae8c",
     ("DynaQ", 1): "58be2bb55931f083",
     ("TD0", 1): "6543b99eafb94bde",
-    ("ModelBased", 1): "96754f5f66b9eea9",
-    ("RMax", 1): "edc406698de4cadf",
-    ("PSRL", 1): "2d883cdbd7f8a66d",
+    ("ModelBased", 1): "ccbc6e89e346567e",
+    ("RMax", 1): "4900247e87063254",
+    ("PSRL", 1): "d4b82b43a622d752",
     ("InitialModel", 1): "c9cbb62152aaa7cd",
     ("EpsilonGreedy", 1): "286d61f85a959559",
     ("Boltzmann", 1): "c36aef60ac787531",
-    ("UCB", 1): "f44ec5473bd589c5",
+    ("UCB", 1): "f46b65116d49a5f0",
     ("FixedPolicy", 1): "63be8d21f4a60ab6",
     ("RandomTable", 1): "1508ec8057d2bc6d",
     ("VisitDecay", 1): "f351e1d804b4d02a",
@@ -62,9 +62,14 @@ MORE_WALKS = {
     "WithMemory": [worlds.WithMemory(worlds.Bandit(arms=2))],  # a world with its own restart
 }
 MORE_RUNS = {
-    "ModelBased": [(worlds.Trap(), learners.ModelBased(gamma=1, replan_every=20))],
+    "ModelBased": [
+        (worlds.Trap(), learners.ModelBased(gamma=1, replan_every=20)),
+        (Thicket(), learners.ModelBased(initial_model=learners.InitialModel(BELIEF[..., ::-1], TABLE), **PLANS)),
+    ],
+    "PSRL": [(Thicket(), LEARNER_CASES["PSRL"][0])],
     "RMax": [(worlds.Trap(), learners.RMax(gamma=1, r_max=r_max, known_after=2)) for r_max in (99, -1)],
 }
+"""What the references leave out: plans with no discount, and models that lead to a state in which runs only start."""
 
 
 def key_of(name):
@@ -91,12 +96,11 @@ def arrays_of(name):
     walked = [world for world, _ in STATED.get(name, [])[-1:]] + DRAWN.get(name, []) + MORE_WALKS.get(name, [])
     for world in walked:
         arrays += steps_of(walk(world))
-    for run in map(learner_run, LEARNER_CASES.get(name, [])):
-        table = run.q[~FORBIDDEN] if run.q.ndim == 2 else run.q
+    runs = [learner_run(learner) for learner in LEARNER_CASES.get(name, [])]
+    runs += [quick_rollout(world, learner, SEED, STEPS) for world, learner in MORE_RUNS.get(name, [])]
+    for run in runs:
+        table = run.q[~FORBIDDEN] if run.q.shape == FORBIDDEN.shape else run.q
         arrays += [table, *steps_of(run.transitions)]
-    for world, learner in MORE_RUNS.get(name, []):
-        run = quick_rollout(world, learner, seed=1, steps=200)
-        arrays += [run.q, *steps_of(run.transitions)]
     assert arrays, f"{name} has no case in tests/learner_cases.py or tests/world_cases.py"
     return arrays
 
