@@ -104,6 +104,4 @@ LEARNER_CASES = {
 
 @functools.cache
 def learner_run(learner):
-    # PSRL's prior leads to every state, and a planner learns a state's mask only by arriving there.
-    world = Thicket(entrance=0) if isinstance(learner, PSRL) else Thicket()
-    return quick_rollout(world, learner, SEED, STEPS)
+    return quick_rollout(Thicket(), learner, SEED, STEPS)

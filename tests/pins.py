@@ -3,7 +3,7 @@
 import hashlib
 
 import numpy as np
-from learner_cases import BELIEF, FORBIDDEN, LEARNER_CASES, PLANS, SEED, STEPS, TABLE, Thicket, learner_run
+from learner_cases import FORBIDDEN, LEARNER_CASES, SEED, STEPS, learner_run
 from quick_rollout import quick_rollout
 from world_cases import DRAWN, STATED, walk
 
@@ -39,9 +39,9 @@ PINS = {
     ("QLambda", 1): "8116ddea0444ae8c",
     ("DynaQ", 1): "58be2bb55931f083",
     ("TD0", 1): "6543b99eafb94bde",
-    ("ModelBased", 1): "ccbc6e89e346567e",
-    ("RMax", 1): "4900247e87063254",
-    ("PSRL", 1): "d4b82b43a622d752",
+    ("ModelBased", 2): "91ae53ab941d8aa3",
+    ("RMax", 2): "4900247e87063254",
+    ("PSRL", 2): "65de630ed7304e4d",
     ("InitialModel", 1): "c9cbb62152aaa7cd",
     ("EpsilonGreedy", 1): "286d61f85a959559",
     ("Boltzmann", 1): "c36aef60ac787531",
@@ -64,12 +64,10 @@ MORE_WALKS = {
 MORE_RUNS = {
     "ModelBased": [
         (worlds.Trap(), learners.ModelBased(gamma=1, replan_every=20)),
-        (Thicket(), learners.ModelBased(initial_model=learners.InitialModel(BELIEF[..., ::-1], TABLE), **PLANS)),
     ],
-    "PSRL": [(Thicket(), LEARNER_CASES["PSRL"][0])],
     "RMax": [(worlds.Trap(), learners.RMax(gamma=1, r_max=r_max, known_after=2)) for r_max in (99, -1)],
 }
-"""What the references leave out: plans with no discount, and models that lead to a state in which runs only start."""
+"""What the references leave out: plans with no discount."""
 
 
 def key_of(name):

@@ -121,7 +121,7 @@ def test_auto_says_which_engine_and_why():
     assert bq.sweep(Corridor(), QLearning(), steps=1).attrs["engine"] == "fused"
     result = bq.sweep(Sorted(), QLearning(), steps=1)
     line = Sorted.step.__code__.co_firstlineno + 1
-    assert result.engine == "scan" and f"sort at {__file__}:{line}" in result.engine_reason
+    assert result.engine == "scan" and f"sort at test_fused.py:{line}" in result.engine_reason
     with pytest.raises(bq.BatchqError, match=rf"engine='fused'.*sort at .*test_fused\.py:{line}"):
         bq.sweep(Sorted(), QLearning(), steps=1, engine="fused")
 

@@ -158,14 +158,18 @@ def test_a_built_in_is_known_by_its_name_and_its_revision(tmp_path, monkeypatch)
         monkeypatch.setattr(cls, "__module__", "batchq.elsewhere")
     assert bq.replay(first, seed=0).time.size == 40 and run(seeds=4).seed.size == 4
 
-    monkeypatch.setattr(Sarsa, "__revision__", 2)
-    assert run(seeds=5).seed.size == 5, "only its own results stop growing"
-    monkeypatch.setattr(bq.schedules.VisitDecay, "__revision__", 2)
-    with pytest.raises(bq.BatchqError, match=r"learner\.alpha is revision 1 of VisitDecay, not revision 2"):
-        run(seeds=6)
+    monkeypatch.setattr(Sarsa, "__revision__", 2, raising=False)
+    with runs_begun() as begun:
+        assert run(seeds=5).seed.size == 5 and len(begun) == 1, "another's revision does not count"
+    monkeypatch.setattr(bq.schedules.VisitDecay, "__revision__", 2, raising=False)
+    with runs_begun() as begun:
+        assert run(seeds=6).seed.size == 6 and len(begun) == 6, "these runs are seen to be unchanged"
+
+    monkeypatch.setattr(bq.schedules.VisitDecay, "__revision__", 3)
     monkeypatch.setattr(bq.schedules.VisitDecay, "__call__", lambda *_: 0.5)
-    with pytest.raises(bq.BatchqError, match="made by revision 1 of VisitDecay"):
-        bq.replay(bq.load(tmp_path / "a.nc"), seed=0)
+    for use in (functools.partial(run, seeds=7), lambda: bq.replay(bq.load(tmp_path / "a.nc"), seed=0)):
+        with pytest.raises(bq.BatchqError, match="made by revision 2 of VisitDecay, not revision 3"):
+            use()
 
 
 @pytest.mark.parametrize("finished", [True, False])

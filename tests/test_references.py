@@ -49,7 +49,6 @@ def test_its_run_meets_everything_that_a_rule_must_handle(learner):
     assert len(set(t.reward[same_pair])) == same_pair.sum()
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="a planner learns a state's mask only by arriving there")
 def test_a_planner_knows_the_mask_of_the_state_that_it_started_in():
     # In the belief, state 1 leads back to state 0, where the forbidden action pays 8.
     world = bq.worlds.from_arrays([[[0, 1], [0, 0]], [[0, 1], [0, 1]]], [[0, 0], [1, 1]], layout="sas", start=0)

@@ -1,16 +1,18 @@
 """`replay`: one run of a result again, with every step recorded."""
 
 import functools
+import json
 from typing import Any
 
 import jax
 import numpy as np
 import xarray as xr
 
-from batchq.core.component import Component
+from batchq.core.component import revisions
 from batchq.core.errors import BatchqError, Fault
 from batchq.store import stored
 from batchq.store.cells import select, settings, words
+from batchq.store.identity import other_revision
 from batchq.store.loading import check_finished
 from batchq.store.room import check_memory
 from batchq.sweeps.job import DEFAULT_STEP_LIMIT
@@ -44,9 +46,9 @@ def replay(result: xr.Dataset, *, world: Any = None, learner: Any = None, **wher
 
     check_finished(run)
     label = run["learner"].item() if "learner" in run.coords else None
-    described = {"world": asked["world"], "learner": stored.learner_of(asked["learner"], label)}
-    world = stored.in_cell(stored.component("world", world, described["world"], run), "world", run)
-    learner = stored.in_cell(stored.component("learner", learner, described["learner"], run), "learner", run)
+    world = stored.in_cell(stored.component("world", world, asked["world"], run), "world", run)
+    learner = stored.component("learner", learner, stored.learner_of(asked["learner"], label), run)
+    learner = stored.in_cell(learner, "learner", run)
     limit = asked["max_episode_steps"] or world.max_episode_steps or (asked["episodes"] and DEFAULT_STEP_LIMIT)
     steps, seed = int(run.steps_run), int(run.seed)
     check_memory(1, steps * (80 + 2 * world.n_actions))
@@ -64,8 +66,9 @@ def replay(result: xr.Dataset, *, world: Any = None, learner: Any = None, **wher
     kept = np.where(np.isneginf(again.q), again.q, kept)  # format version 1 has no mark for a forbidden action
     same = np.array_equal(kept, again.q, equal_nan=True) and np.isclose(again.mean_reward, run.mean_reward, 1e-12, 0)
     if whole and not same:
-        _check_revisions(described["world"], world)
-        _check_revisions(described["learner"], learner)
+        then, now = json.loads(result.attrs.get("code", "{}")).get("revisions", {}), revisions((world, learner))
+        if revised := other_revision({name: then.get(name, 1) for name in now}, now):
+            raise BatchqError(f"the replay does not end as the stored run did: {revised}")
         raise BatchqError(
             f"the replay does not end as the stored run did, so {type(world).__name__} or {type(learner).__name__} "
             f"has changed since the sweep, which ran on {result.attrs.get('device')}. Pass the original as world= "
@@ -81,16 +84,3 @@ def replay(result: xr.Dataset, *, world: Any = None, learner: Any = None, **wher
         "has_memory": int(getattr(world, "has_memory", False)),
     }
     return xr.Dataset(variables, {"time": np.arange(steps), **labels}, attributes)
-
-
-def _check_revisions(described: Any, component: Any) -> None:
-    if not (isinstance(component, Component) and isinstance(described, dict) and "class" in described):
-        return
-    old, new = described.get("revision", 1), type(component).__revision__
-    if old != new:
-        raise BatchqError(
-            f"this run was made by revision {old} of {type(component).__name__}, and cannot be replayed by "
-            f"revision {new}, which gives other numbers (see the changelog)"
-        )
-    for name, setting in component.settings().items():
-        _check_revisions(described["fields"].get(name), setting)

@@ -29,7 +29,6 @@ class Component:
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field]]
 
     def __init_subclass__(cls) -> None:
-        cls.__revision__ = vars(cls).get("__revision__", 1)  # each class counts its own
         annotations = _annotations(cls)
         for name in cls.__fields__.keys() & vars(cls).keys() - annotations.keys():
             raise BatchqError(
@@ -180,14 +179,25 @@ def is_built_in(cls: type) -> bool:
     return cls.__module__.startswith("batchq.")
 
 
-def users_parts(value: Any) -> list[Any]:
-    """The components and functions in a value that batchq does not define."""
+def parts_of(value: Any) -> list[Any]:
+    """The components and functions in a value, itself included."""
     if isinstance(value, Component):
-        own = [] if is_built_in(type(value)) else [value]
-        return own + [part for field in value.settings().values() for part in users_parts(field)]
+        return [value, *parts_of(tuple(value.settings().values()))]
     if isinstance(value, tuple):
-        return [part for item in value if not isinstance(item, str | float | int) for part in users_parts(item)]
+        return [part for item in value if not isinstance(item, str | float | int) for part in parts_of(item)]
     return [value] if callable(value) else []
+
+
+def users_parts(value: Any) -> list[Any]:
+    """Those that batchq does not define."""
+    return [part for part in parts_of(value) if not (isinstance(part, Component) and is_built_in(type(part)))]
+
+
+def revisions(value: Any) -> dict[str, int]:
+    """Of the built-in classes in a value, and of those that a user's classes inherit from, where it is not 1."""
+    classes = {cls for part in parts_of(value) if isinstance(part, Component) for cls in type(part).__mro__}
+    own = {cls.__name__: vars(cls).get("__revision__", 1) for cls in classes if is_built_in(cls)}
+    return {name: own[name] for name in sorted(own) if own[name] != 1}
 
 
 def command_name(cls: type) -> str:

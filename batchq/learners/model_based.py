@@ -77,11 +77,12 @@ class Planner(Learner):
     def update(self, memory: Memory, t: Transition, chance: Chance) -> Memory:
         s, a, after = t.state, t.action, t.next_state
         visits, mean = memory.visits[s, a] + 1, memory.mean_reward[s, a]
+        allowed_after = jnp.where(t.terminated, memory.allowed[after], t.next_allowed)
         return memory._replace(
             visits=memory.visits.at[s, a].set(visits),
             arrivals=memory.arrivals.at[s, a, after].add(~t.terminated),
             mean_reward=memory.mean_reward.at[s, a].set(mean + (t.reward - mean) / visits),
-            allowed=memory.allowed.at[after].set(jnp.where(t.terminated, memory.allowed[after], t.next_allowed)),
+            allowed=memory.allowed.at[after].set(allowed_after).at[s].set(t.allowed),
         )
 
     def replan(self, memory: Memory, chance: Chance) -> Memory:
@@ -111,6 +112,8 @@ class ModelBased(Planner):
     optimism. Among equally good actions it takes the one in `initial_policy`, and so it follows that
     policy until it has learned something.
     """
+
+    __revision__ = 2
 
     epsilon: Rate = 0.1
     untried: Finite = 0.0

@@ -19,6 +19,8 @@ class RMax(Planner):
     `r_max` must be at least the world's largest reward. Brafman and Tennenholtz (2002).
     """
 
+    __revision__ = 2
+
     r_max: Finite = 1.0
     known_after: Annotated[float, Range(1)] = 5.0
     replan_every: int = 10
@@ -36,6 +38,8 @@ class PSRL(Planner):
     Where a pair leads, an ending included, has a Dirichlet prior that counts for `prior_visits`. Its mean reward
     has the prior N(0, `reward_scale`^2), and rewards are taken to be as noisy. Strens (2000).
     """
+
+    __revision__ = 2
 
     prior_visits: Annotated[float, Range(1e-6)] = 1.0
     reward_scale: Annotated[float, Range(0)] = 1.0

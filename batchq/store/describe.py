@@ -74,9 +74,8 @@ def plain(value: Any, special: Callable[[Any], Any] = lambda value: None) -> Any
 
 def _component(component: Component, special: Callable[[Any], Any]) -> dict[str, Any]:
     cls, settings = type(component), component.settings()
-    described = {
+    return {
         "class": qualified(cls),
         "fields": {name: plain(setting, special) for name, setting in settings.items()},
         "defaults": [name for name, setting in settings.items() if cls.is_default(name, setting)],
     }
-    return described | {"revision": cls.__revision__} if cls.__revision__ != 1 else described

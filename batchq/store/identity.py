@@ -23,10 +23,12 @@ _REMARKS = ("origin", "starts_anywhere", "endings")  # fields of a Tabular that 
 
 
 class Code(NamedTuple):
-    """The user's own code, as a result's attribute `code` has it."""
+    """What ran, beside the experiment's description, as a result's attribute `code` has it."""
 
     digests: dict[str, str | None]
     """For each of `PARTS`. None where all of it is built in."""
+    revisions: dict[str, int]
+    """Of the built-in classes whose revision is not 1."""
     callbacks: list[str]
     """The parts that call code which no digest can see."""
     traced_with: str | None
@@ -53,6 +55,8 @@ def doubt(there: Code, here: Code) -> Doubt | None:
     differing = [part for part in PARTS if there.digests[part] != here.digests[part]]
     unseen = [part for part in PARTS if part in (*there.callbacks, *here.callbacks)]
     parts = [part for part in PARTS if part in (*differing, *unseen)]
+    if revised := other_revision(there.revisions, here.revisions):
+        return Doubt(parts, revised, is_edited=True)
     if not parts:
         return None
     if not differing:
@@ -64,6 +68,13 @@ def doubt(there: Code, here: Code) -> Doubt | None:
     return Doubt(parts, f"its {_named(differing)} has been edited", is_edited=True)
 
 
+def other_revision(there: dict[str, int], here: dict[str, int]) -> str | None:
+    for name in there | here:
+        if (old := there.get(name, 1)) != (new := here.get(name, 1)):
+            return f"it was made by revision {old} of {name}, not revision {new} (see the changelog)"
+    return None
+
+
 def _named(parts: list[str]) -> str:
     return " or ".join(PARTS[part] for part in parts)
 
@@ -71,7 +82,7 @@ def _named(parts: list[str]) -> str:
 def fingerprint(experiment: str, code: Code) -> str:
     """Of an experiment, apart from its seeds."""
     described = {name: part for name, part in describe.parsed(experiment).items() if name != "seeds"}
-    return digest(json.dumps([_bare(described), code.digests]))
+    return digest(json.dumps([_bare(described), code.digests, code.revisions]))
 
 
 def difference(there: Layout, here: Layout) -> str | None:
@@ -97,7 +108,7 @@ def _bare(value: Any) -> Any:
             ignored = _REMARKS if name == "Tabular" else ()
             fields = {field: _bare(item) for field, item in fields.items() if field not in ignored}
             defaults = [field for field in value.get("defaults", ()) if field in fields]
-            return {"class": name, "revision": value.get("revision", 1), "fields": fields, "defaults": defaults}
+            return {"class": name, "fields": fields, "defaults": defaults}
         case {"dict": dict(items)}:
             return {"labels": _bare(list(items)), "items": _bare(list(items.values()))}
         case {"variable": str(), "shape": shape, "digest": content}:
@@ -133,11 +144,6 @@ def _in_description(there: Any, here: Any, name: str) -> str | None:
 
 def _in_components(there: dict[str, Any], here: dict[str, Any], name: str) -> str | None:
     """A field that only one of them has does not count if it is at its default: it was added in between."""
-    if there["revision"] != here["revision"]:
-        return (
-            f"its {name} is revision {there['revision']} of {there['class']}, not revision {here['revision']}, "
-            "which gives other numbers (see the changelog)"
-        )
     old, new = there["fields"], here["fields"]
     added = (old.keys() ^ new.keys()) & {*there["defaults"], *here["defaults"]}
     fields = [field for field in old | new if field not in added]

@@ -66,7 +66,7 @@ def _update_attributes(result: xr.Dataset) -> None:
     # The fingerprint was of our step too, so it can equal only another of version 1. Without one, nothing does.
     whole = result.attrs.get("fingerprint") or digest(result["mean_reward"].values)
     callbacks = list(PARTS) if "_callback" in reason else []
-    result.attrs["code"] = Code(dict.fromkeys(PARTS, whole), callbacks, traced_with=None).to_json()
+    result.attrs["code"] = Code(dict.fromkeys(PARTS, whole), {}, callbacks, traced_with=None).to_json()
 
 
 def _updated_world(described: dict[str, Any]) -> dict[str, Any]:

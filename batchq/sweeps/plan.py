@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from batchq.core.component import revisions
 from batchq.core.errors import BatchqError, unknown
 from batchq.core.fingerprints import digest
 from batchq.core.learner import Learner
@@ -81,7 +82,8 @@ class Plan:
             digests[part] = digest([(cell, own[cell].digest) for cell in sorted(own)]) if own else None
             if any(code.has_callback for code in own.values()):
                 callbacks.append(part)
-        return Code(digests, callbacks, describe.tracing_versions())
+        components = tuple(part for job in self.jobs for part in (job.variant.world, job.variant.learner))
+        return Code(digests, revisions(components), callbacks, describe.tracing_versions())
 
     def _attributes(self, arrays: Arrays) -> dict[str, Any]:
         budget, recording, code = self.budget, self._recording, self._code()

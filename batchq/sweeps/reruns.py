@@ -122,7 +122,7 @@ class Reruns:
         if not total or sampled == sum(size for size, _ in sizes):
             return sampled
         log.warning(
-            "%s: %s, but a sample of its runs gives the same bits. Checking all %s; to skip this, undo the edit.",
+            "%s: %s, but a sample of its runs gives the same bits. Checking all %s.",
             stored.place,
             doubt.reason,
             f"{total:,}",

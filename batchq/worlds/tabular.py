@@ -177,7 +177,7 @@ def _level(keep: list[float], counts: np.ndarray) -> tuple[list[float], list[int
 class Garnet(World):
     """A random MDP, the same for every run.
 
-    States:  the start is 0. Each state and action leads to `branching` others, with random probabilities.
+    States:  the start is 0. Each state and action leads to `branching` states, with random probabilities.
     Reward:  for each state and action, drawn once from U(0, 1). `layout` seeds all of that.
     Source:  Archibald, McKinnon and Thomas (1995).
     """
