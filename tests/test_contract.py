@@ -18,9 +18,13 @@ import batchq as bq
 PAIRS = [(world, bq.learners.ExpectedSarsa()) for world in [*WORLDS, Corridor(), bq.WithMemory(Shop())]] + [
     (Shop(), x) for x in LEARNERS
 ]
-pairs = pytest.mark.parametrize(("world", "learner"), PAIRS, ids=name)
 STEPS = 600
 QUICK = {"Track", "Cliff", "MaximizationBias", "Sarsa", "DynaQ", "TD0"}
+pairs = pytest.mark.parametrize(
+    ("world", "learner"),
+    [pytest.param(*pair, marks=() if {*map(name, pair)} & QUICK else pytest.mark.slow) for pair in PAIRS],
+    ids=name,
+)
 
 
 def is_concrete(value):
@@ -72,11 +76,7 @@ def test_a_world_labels_every_state_and_action(world):
     assert len(set(world.action_labels)) == world.n_actions
 
 
-@pytest.mark.parametrize(
-    ("world", "learner"),
-    [pytest.param(*pair, marks=() if {*map(name, pair)} & QUICK else pytest.mark.slow) for pair in PAIRS],
-    ids=name,
-)
+@pairs
 def test_a_run_in_a_sweep_is_the_run_that_rollout_gives_and_its_steps_add_up(world, learner, x64):
     result = bq.sweep(world, learner, seeds=[3, 7, 11], steps=STEPS, windows=3, record=["visits"])
     table = result["q" if "q" in result else "v"]

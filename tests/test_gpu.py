@@ -14,7 +14,6 @@ from simulated_card import simulated
 from test_fused import Barren, Bazaar
 
 import batchq as bq
-from batchq.engines.base import Unsupported
 from batchq.learners import ExpectedSarsa, QLearning
 
 HAS_GPU = jax.default_backend() == "gpu"
@@ -70,10 +69,7 @@ def test_the_scan_engine_lowers_for_cuda_with_a_fixed_trip_count_and_no_tf32():
 )
 @pytest.mark.slow
 def test_the_ptx_assembles_and_rounds_every_operation(world, learner):
-    try:
-        ptx = gpu_check.ptx_of(world, learner)
-    except Unsupported as reason:
-        pytest.skip(f"does not lower: {reason}")
+    ptx = gpu_check.ptx_of(world, learner)
     assert not re.search(r"\b(fma|mad)\.\S*f\d\d|\b(add|sub|mul)\.f\d\d|approx|\.extern", ptx)
     for architecture in ("sm_80", "sm_90"):
         registers, spilt = gpu_check.assemble(ptx, architecture)

@@ -19,7 +19,7 @@ from batchq.core.fingerprints import fingerprint
 from batchq.learners import QLearning, Sarsa
 from batchq.worlds import Cliff, Track
 
-OPTIONS = {"steps": 40, "windows": 4, "engine": "scan"}
+OPTIONS = {"steps": 40, "windows": 4}
 
 
 def sweep(world, out, seeds=3, learner=QLearning(alpha=[0.1, 0.5]), **options):  # noqa: B008
@@ -239,7 +239,7 @@ def test_a_merge_of_other_digests_runs_the_code_that_it_is_given(batchq, tmp_pat
     for name, factor in (("coin", 1), ("double", 2)):
         Path(f"{name}.py").write_text(SCRIPT.format(factor))
     for name, seeds, out in (("coin", "0:2", "a"), ("coin", "2:4", "b"), ("double", "2:4", "c"), ("coin", "4", "all")):
-        batchq(f"sweep {name}.py:Coin --steps 20 --engine scan --seeds {seeds} --out {out}.nc")
+        batchq(f"sweep {name}.py:Coin --steps 20 --seeds {seeds} --out {out}.nc")
     assert "its world has been edited" in batchq("merge a.nc c.nc --out bad.nc")[1]
     for name in "abc":
         rewritten(f"{name}.nc", "experiment", lambda x: x["world"].update({"class": "on_the_cluster:Coin"}))

@@ -1,6 +1,7 @@
 """A kernel as machine code for this CPU."""
 
 import ctypes
+import functools
 import threading
 from typing import Any, NamedTuple
 
@@ -96,6 +97,7 @@ def wrapped(kernel: Kernel, lanes: int, machine: Machine) -> str:
     return kernel.text + _WRAPPER.format(pointers=pointers, lanes=lanes, enter=enter, leave=leave, tuning=tuning)
 
 
+@functools.lru_cache(maxsize=32)
 def machine_code(text: str, machine: Machine) -> Any:
     """An LLVM engine that holds a module's functions."""
     with LOCK:
