@@ -4,35 +4,35 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from batchq import learners, schedules, worlds
-from batchq.core.chance import Chance
-from batchq.core.component import Component
-from batchq.core.errors import BatchqError, Fault, RunWarning
-from batchq.core.fields import Axis, Probability, Range
-from batchq.core.learner import FixedPoint, Learner, Observation, Transition
-from batchq.core.recorders import Snapshot, Sum
-from batchq.core.world import Step, World
+from batchq.api.chance import Chance
+from batchq.api.component import Component
+from batchq.api.errors import BatchqError, Fault, RunWarning
+from batchq.api.fields import Axis, Probability, Range
+from batchq.api.learner import FixedPoint, Learner, Observation, Transition
+from batchq.api.recorders import Snapshot, Sum
+from batchq.api.world import Step, World
 from batchq.learners import UCB, Boltzmann, FixedPolicy
 from batchq.store.loading import load
 from batchq.sweeps.check import check
 from batchq.sweeps.estimate import estimate
+from batchq.sweeps.exact_metrics import PolicyValue, QError, Regret
 from batchq.sweeps.merge import merge
 from batchq.sweeps.rollout import rollout
 from batchq.sweeps.sweep import sweep
-from batchq.sweeps.truth import PolicyValue, QError, Regret
 from batchq.worlds import WithMemory
 
 if TYPE_CHECKING:
     from batchq import plot, stats
-    from batchq.analysis.evaluate import evaluate
     from batchq.analysis.export import to_csv
     from batchq.analysis.replay import replay
     from batchq.analysis.report import report
     from batchq.exact.solve import best_reward_rate, solve
+    from batchq.stats.evaluate import evaluate
 
 # These need SciPy, xarray or matplotlib, which load when first used.
 _LAZY = {
     "best_reward_rate": "exact.solve",
-    "evaluate": "analysis.evaluate",
+    "evaluate": "stats.evaluate",
     "solve": "exact.solve",
     "replay": "analysis.replay",
     "report": "analysis.report",

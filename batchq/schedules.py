@@ -7,8 +7,8 @@ from typing import Annotated, Any, ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from batchq.core.component import Component
-from batchq.core.fields import Probability, Range
+from batchq.api.component import Component
+from batchq.api.fields import Probability, Range
 
 __all__ = ["Exponential", "Linear", "Schedule", "VisitDecay"]
 

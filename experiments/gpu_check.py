@@ -23,13 +23,13 @@ from simulated_card import LooksLikeACard, simulated
 
 import batchq as bq
 from batchq.cli.catalogue import built_in
-from batchq.core.program import PER_RUN, Limit, Program
-from batchq.core.step import Rules
 from batchq.engines.base import Unsupported
 from batchq.engines.fused import cuda
 from batchq.engines.fused.engine import loop_of
 from batchq.engines.scan import UnrolledScan
 from batchq.learners import ExpectedSarsa, ModelBased, QLearning, Sarsa
+from batchq.step.program import PER_RUN, Limit, trace_program
+from batchq.step.step import Rules
 from batchq.worlds import Cliff, MemoryTrack, Track, Trap
 
 BENCHMARK = Path(__file__).parent / "benchmark"
@@ -66,7 +66,7 @@ def built_ins():
 
 def ptx_of(world, learner):
     with jax.enable_x64(True):
-        program = Program(world, learner, Rules(np.float64))
+        program = trace_program(world, learner, Rules(np.float64))
         target = cuda.target(max(leaf.size for leaf in jax.tree.leaves(program.shapes)))
         return cuda.ptx(loop_of(program, lockstep=not program.can_terminate).kernel(target))
 
@@ -95,7 +95,7 @@ def assemble(ptx, architecture):
 def scan_for_cuda(world, learner):
     """The scan engine's program for a GPU, as StableHLO."""
     with jax.enable_x64(True):
-        program = Program(world, learner, Rules(np.float64))
+        program = trace_program(world, learner, Rules(np.float64))
         inputs = program.inputs._replace(
             key=(np.zeros(8, "uint32"),) * 2, numbers=tuple(np.full(8, x) for x in program.inputs.numbers)
         )

@@ -16,8 +16,8 @@ from batchq.engines import choose
 from batchq.engines.fused import cpu, cuda
 
 ENTRY = """
-define void @thread({pointers}, i64 %runs, ptr %lengths, i64 %legs, i64 %first) {{
-  call void @one_thread({pointers}, i64 %runs, ptr %lengths, i64 %legs, i64 %first)
+define void @thread({pointers}, i64 %runs, ptr %lengths, i64 %segments, i64 %first) {{
+  call void @one_thread({pointers}, i64 %runs, ptr %lengths, i64 %segments, i64 %first)
   ret void
 }}
 """
@@ -125,7 +125,7 @@ def simulated():
         return choose.choose(asked, program, lockstep, LooksLikeACard(), share)
 
     with (
-        mock.patch("batchq.sweeps.station.choose", as_on_a_card),
+        mock.patch("batchq.sweeps.compiled.choose", as_on_a_card),
         mock.patch.object(cuda, "driver", lambda: driver),
         mock.patch.object(cuda, "ptx", for_the_host),
         jax.default_device(cpu_device),

@@ -43,21 +43,23 @@ BUILT_IN_WORLDS = [title for title in BUILT_IN if issubclass(EXPORTED[title], bq
 
 @pytest.mark.parametrize("title", [title for title in BUILT_IN if title not in BUILT_IN_WORLDS])
 def test_a_built_in_learner_or_part_has_a_reference(title):
-    assert title in REFERENCES, f"write a NumPy reference for {title} in tests/references"
-    assert LEARNER_CASES.get(title), f"add a learner that uses {title} to tests/learner_cases.py"
+    assert title in REFERENCES, f"write a NumPy reference for {title} in tests/support/references"
+    assert LEARNER_CASES.get(title), f"add a learner that uses {title} to tests/support/learner_cases.py"
     assert all(EXPORTED[title] in classes_in(learner) for learner in LEARNER_CASES[title])
 
 
 @pytest.mark.parametrize("title", BUILT_IN_WORLDS)
 def test_a_built_in_world_has_its_rules(title):
     cases = [world for world, _ in STATED.get(title, [])] + DRAWN.get(title, [])
-    assert cases, f"state the rules of {title} in tests/rules, and add it to tests/world_cases.py"
+    assert cases, f"state the rules of {title} in tests/support/rules, and add it to tests/support/world_cases.py"
     assert all(type(world) is EXPORTED[title] for world in cases)
 
 
 @pytest.mark.parametrize("title", BUILT_IN)
 def test_a_built_in_has_a_pin_for_its_revision(title):
-    assert key_of(title) in PINS, f"add {key_of(title)} to tests/pins.py: test_pinned_bits.py then shows its digest"
+    assert key_of(title) in PINS, (
+        f"add {key_of(title)} to tests/support/pins.py: test_pinned_bits.py then shows its digest"
+    )
 
 
 @pytest.mark.parametrize("component", [*WORLDS, *LEARNERS], ids=name)

@@ -10,9 +10,9 @@ import pytest
 from neal_spread import LECTURE
 
 import batchq as bq
-from batchq.core import step
-from batchq.core.checked import CheckedWorld
-from batchq.core.sampler import Sampler, Stream
+from batchq.step import step
+from batchq.step.checked import CheckedWorld
+from batchq.step.sampler import Sampler, Stream
 
 EPSILON, SLIP = 0.1, 0.05
 

@@ -5,7 +5,7 @@ from pins import PINS, SWEEP_PINS, arrays_of, arrays_of_a_sweep, digest, key_of
 
 ADVICE = (
     "Stored results trust a built-in by its name and revision. So either restore the bits, or raise `__revision__` "
-    "on the class, add a new pin to tests/pins.py, and add a line to the changelog. A pin that moved only with "
+    "on the class, add a new pin to tests/support/pins.py, and add a line to the changelog. A pin that moved only with "
     "the revision of another built-in that its cases hold may be taken again."
 )
 

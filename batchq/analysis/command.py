@@ -5,7 +5,7 @@ import shlex
 from typing import Any
 
 from batchq.analysis.script import built_in, changed_fields
-from batchq.core.component import command_name
+from batchq.api.component import command_name
 
 
 class NeedsPython(Exception):

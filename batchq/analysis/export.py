@@ -6,8 +6,8 @@ from typing import Any
 import xarray as xr
 
 from batchq.stats.metrics import scores
-from batchq.store import replacing
-from batchq.store.destination import Destination
+from batchq.store import netcdf
+from batchq.store.files import Destination
 from batchq.store.loading import unfinished
 
 
@@ -16,7 +16,7 @@ def to_csv(result: xr.Dataset, out: str | os.PathLike, *, curves: bool = False, 
 
     In an episodic world, a run's row has its `episode_return` and `episode_length`, as `stats.scores` gives them.
     """
-    destination, dims = Destination(out, overwrite, replacing.by_a_view), list(result.mean_reward.dims)
+    destination, dims = Destination(out, overwrite, netcdf.check_replaceable_by_a_view), list(result.mean_reward.dims)
     dims += [dim for dim in ("step", "episode") if curves and dim in result.dims]
     data = result[[name for name, variable in result.items() if set(variable.dims) == set(dims)]]
     if not curves and "episode_return" in result and not unfinished(result):

@@ -1,21 +1,20 @@
 """`replay`: one run of a result again, with every step recorded."""
 
 import functools
-import json
 from typing import Any
 
 import jax
 import numpy as np
 import xarray as xr
 
-from batchq.core.component import revisions
-from batchq.core.errors import BatchqError, Fault
+from batchq.api.component import revisions
+from batchq.api.errors import BatchqError, Fault
 from batchq.store import stored
 from batchq.store.cells import select, settings, words
-from batchq.store.identity import other_revision
+from batchq.store.experiment import Experiment, other_revision
 from batchq.store.loading import check_finished
-from batchq.store.room import check_memory
-from batchq.sweeps.job import DEFAULT_STEP_LIMIT
+from batchq.sweeps.budget import DEFAULT_STEP_LIMIT
+from batchq.sweeps.capacity import check_memory
 from batchq.sweeps.rollout import rollout
 
 _FIELDS = ("state", "action", "reward", "next_state", "terminated", "truncated")
@@ -36,7 +35,8 @@ def replay(result: xr.Dataset, *, world: Any = None, learner: Any = None, **wher
     """
     if isinstance(learner, str):
         where["learner"], learner = learner, None
-    if not (asked := stored.experiment(result)):
+    experiment = Experiment.of(result.attrs)
+    if not experiment.world:
         raise BatchqError("this Dataset has lost its attributes, which say what was run")
     run = select(result, where)
     run = run.squeeze([dim for dim in run.mean_reward.dims if run.sizes[dim] == 1])
@@ -46,14 +46,14 @@ def replay(result: xr.Dataset, *, world: Any = None, learner: Any = None, **wher
 
     check_finished(run)
     label = run["learner"].item() if "learner" in run.coords else None
-    world = stored.in_cell(stored.component("world", world, asked["world"], run), "world", run)
-    learner = stored.component("learner", learner, stored.learner_of(asked["learner"], label), run)
+    world = stored.in_cell(stored.component("world", world, experiment.world, run), "world", run)
+    learner = stored.component("learner", learner, experiment.learner_called(label), run)
     learner = stored.in_cell(learner, "learner", run)
-    limit = asked["max_episode_steps"] or world.max_episode_steps or (asked["episodes"] and DEFAULT_STEP_LIMIT)
+    limit = experiment.max_episode_steps or world.max_episode_steps or (experiment.episodes and DEFAULT_STEP_LIMIT)
     steps, seed = int(run.steps_run), int(run.seed)
     check_memory(1, steps * (80 + 2 * world.n_actions))
     with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
-        rerun = functools.partial(rollout, world, learner, seed, max_episode_steps=limit, dtype=asked["dtype"])
+        rerun = functools.partial(rollout, world, learner, seed, max_episode_steps=limit, dtype=experiment.dtype)
         try:
             again, whole = jax.device_get(rerun(steps)), True
         except Fault as fault:  # a run that diverged, and then chose nonsense, is shown up to there
@@ -66,7 +66,7 @@ def replay(result: xr.Dataset, *, world: Any = None, learner: Any = None, **wher
     kept = np.where(np.isneginf(again.q), again.q, kept)  # format version 1 has no mark for a forbidden action
     same = np.array_equal(kept, again.q, equal_nan=True) and np.isclose(again.mean_reward, run.mean_reward, 1e-12, 0)
     if whole and not same:
-        then, now = json.loads(result.attrs.get("code", "{}")).get("revisions", {}), revisions((world, learner))
+        then, now = experiment.code.revisions, revisions((world, learner))
         if revised := other_revision({name: then.get(name, 1) for name in now}, now):
             raise BatchqError(f"the replay does not end as the stored run did: {revised}")
         raise BatchqError(

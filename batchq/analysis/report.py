@@ -14,15 +14,16 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from batchq import plot, stats
-from batchq.analysis import verdict
+from batchq.analysis import summary
 from batchq.analysis.reproduce import recipe
-from batchq.core.scoring import scoring_of
+from batchq.api.scoring import scoring_of
 from batchq.plot.runs import curve_of
 from batchq.stats.metrics import Metric, score_of
 from batchq.stats.score import Score
-from batchq.store import replacing, stored
+from batchq.store import netcdf, stored
 from batchq.store.cells import select, settings, words
-from batchq.store.destination import Destination
+from batchq.store.experiment import Experiment
+from batchq.store.files import Destination
 
 _STYLE = """
 html { font: 16px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff }
@@ -55,15 +56,17 @@ def report(
     overwrite: bool = False,
 ) -> None:
     """Write the conclusion, the plots, the table of cells, and how to run the sweep again."""
-    Destination(out, overwrite, replacing.by_a_view).write(page(result, metric, maximize).encode("utf-8"))
+    Destination(out, overwrite, netcdf.check_replaceable_by_a_view).write(
+        page(result, metric, maximize).encode("utf-8")
+    )
 
 
 def page(result: xr.Dataset, metric: Metric = None, maximize: bool | None = None) -> str:
-    asked, score = stored.experiment(result), score_of(result, metric, maximize)
-    title, headings, rows = verdict.table(score, _MOST_ROWS, _MOST_ROWS)
-    learners = asked["learner"].get("dict") or {stored.class_name(asked["learner"]["class"]): None}
-    heading = f"{', '.join(learners)} on {stored.class_name(asked['world']['class'])}"
-    budget = f"{asked['episodes']:,} episodes" if asked["episodes"] else f"{asked['steps']:,} steps"
+    experiment = Experiment.of(result.attrs)
+    score = score_of(result, metric, maximize)
+    title, headings, rows = summary.table(score, _MOST_ROWS, _MOST_ROWS)
+    heading = f"{', '.join(experiment.learners)} on {experiment.world_name}"
+    budget = f"{experiment.episodes:,} episodes" if experiment.episodes else f"{experiment.steps:,} steps"
     runs, seeds = result.mean_reward.size, result.seed.size
     versions = ", ".join(f"{name} {version}" for name, version in json.loads(result.attrs["versions"]).items())
     machine = f"Run by the {result.attrs['engine']} engine on {result.attrs['device']}, with {versions}."
@@ -76,7 +79,7 @@ def page(result: xr.Dataset, metric: Metric = None, maximize: bool | None = None
 <style>{_STYLE}</style>
 <h1>{escape(heading)}</h1>
 <p class="quiet">{runs:,} runs of {budget}: {runs // seeds:,} &times; {seeds:,} (cells &times; seeds).</p>
-<div class="verdict">{_tags("p", verdict.conclusion(score))}</div>
+<div class="verdict">{_tags("p", summary.conclusion(score))}</div>
 <h2>Plots</h2>
 <div class="plots">{"".join(itertools.starmap(_figure, _plots(score)))}</div>
 <h2>Cells</h2>

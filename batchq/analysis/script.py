@@ -10,7 +10,7 @@ import xarray as xr
 
 import batchq as bq
 from batchq.store import arrays
-from batchq.store.describe import plain
+from batchq.store.description import describe
 
 _LARGEST_ARRAY = 20_000  # entries: a larger one is read from the result's file
 
@@ -28,7 +28,7 @@ def built_in(qualified: str) -> tuple[str, Any] | None:
 def changed_fields(described: dict[str, Any]) -> dict[str, Any]:
     """Those that are not at their defaults. Of a user's class, the defaults are not known, or may change."""
     found, fields = built_in(described["class"]), described["fields"]
-    defaults = {x.name: plain(x.default) for x in dataclasses.fields(found[1])} if found else {}
+    defaults = {x.name: describe(x.default) for x in dataclasses.fields(found[1])} if found else {}
     if fields.get("explore") is not None:
         defaults["epsilon"] = None
     return {name: value for name, value in fields.items() if name not in defaults or value != defaults[name]}

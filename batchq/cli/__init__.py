@@ -10,9 +10,9 @@ from typing import Any
 
 import typer
 
+from batchq.api.errors import BatchqError
 from batchq.cli import catalogue, results, solve, sweep
-from batchq.core.errors import BatchqError
-from batchq.core.mistakes import Mistake
+from batchq.step.mistakes import Mistake
 
 app = typer.Typer(
     help="Run whole populations of tabular reinforcement learners at once.\n\n"

@@ -12,10 +12,10 @@ from rich.console import Console
 from rich.table import Table
 
 from batchq import learners, schedules, worlds
-from batchq.core.component import Component, command_name
-from batchq.core.errors import BatchqError, unknown
-from batchq.core.learner import Learner
-from batchq.core.world import World
+from batchq.api.component import Component, command_name
+from batchq.api.errors import BatchqError, unknown
+from batchq.api.learner import Learner
+from batchq.api.world import World
 
 USER_FILES: set[str] = set()
 """Those that have been imported."""

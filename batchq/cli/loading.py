@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from batchq import worlds
+from batchq.api.errors import BatchqError, unknown
+from batchq.api.fields import Axis
 from batchq.cli.catalogue import bare
 from batchq.cli.values import Repeated, parse
-from batchq.core.errors import BatchqError, unknown
-from batchq.core.fields import Axis
-from batchq.core.files import WORKBOOKS
+from batchq.worlds.importers.files import WORKBOOKS
 
 _KINDS = "a table (.csv, .tsv), arrays (.npz), a map (.txt, .map), an experiment (.toml), and file.py:Class"
 

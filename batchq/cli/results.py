@@ -11,8 +11,8 @@ import batchq as bq
 from batchq.cli.catalogue import find
 from batchq.cli.scoring import MAXIMIZE_HELP, METRIC_HELP, metric_named
 from batchq.cli.values import assignments, parse
-from batchq.store import replacing
-from batchq.store.destination import Destination
+from batchq.store import netcdf
+from batchq.store.files import Destination
 
 Result = Annotated[Path, Argument(metavar="RESULT", help="A file that `batchq sweep --out` wrote.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Let --out replace a file.")]
@@ -67,8 +67,8 @@ def merge(
     overwrite: Overwrite = False,
 ) -> None:
     """Join results that differ only in their seeds, such as those of a job array."""
-    own_world = world and find(world, (bq.World,), "world", Path())
-    own_learner = learner and find(learner, (bq.Learner,), "learner", Path())
+    own_world: Any = world and find(world, (bq.World,), "world", Path())
+    own_learner: Any = learner and find(learner, (bq.Learner,), "learner", Path())
     with bq.merge(results, out, overwrite=overwrite, world=own_world, learner=own_learner) as merged:
         seeds = merged.seed.values
     absent = int(seeds[-1] - seeds[0]) + 1 - seeds.size
@@ -119,7 +119,7 @@ def replay(
 
     out = _beside(result, out or f"{result.with_suffix('')}-seed{rest['seed']}.png", "")
     destination, kind, content = (
-        Destination(out, overwrite, replacing.by_a_view),
+        Destination(out, overwrite, netcdf.check_replaceable_by_a_view),
         Path(out).suffix[1:].lower(),
         io.BytesIO(),
     )

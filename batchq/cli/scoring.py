@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
+from batchq.api.errors import BatchqError, unknown
+from batchq.api.scoring import STANDARD
 from batchq.cli.catalogue import bare
-from batchq.core.errors import BatchqError, unknown
-from batchq.core.scoring import STANDARD
-from batchq.sweeps.truth import BY_NAME
+from batchq.sweeps.exact_metrics import BY_NAME
 
 METRIC_HELP = (
     "The variable that runs are judged by. Default: mean_reward in a world that never ends; otherwise episode_return, "

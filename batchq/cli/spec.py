@@ -7,18 +7,18 @@ from typing import Annotated, Any
 
 from typer import Argument
 
+from batchq.api.errors import BatchqError, unknown
+from batchq.api.fields import Axis, Field
+from batchq.api.learner import Learner
+from batchq.api.world import World
 from batchq.cli.catalogue import bare, find
 from batchq.cli.loading import load_world
 from batchq.cli.values import Repeated, check_is_a_name, parse
-from batchq.core.errors import BatchqError, unknown
-from batchq.core.fields import Axis, Field
-from batchq.core.files import read_text
-from batchq.core.learner import Learner
-from batchq.core.numerals import as_bool
-from batchq.core.world import World
+from batchq.sweeps.exact_metrics import PolicyValue, Regret
 from batchq.sweeps.recording import EXTRAS
-from batchq.sweeps.truth import PolicyValue, Regret
 from batchq.worlds import WithMemory
+from batchq.worlds.importers.files import read_text
+from batchq.worlds.importers.numerals import as_bool
 
 Table = dict[str, Any]
 OPTIONS = (

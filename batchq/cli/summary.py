@@ -16,16 +16,16 @@ ALL_CELLS, BEST_CELLS = 60, 20  # a larger grid shows only its best cells
 
 def print_summary(result: "xr.Dataset", world: Any, learner: Any, seconds: float, scoring: dict[str, Any]) -> None:
     """`scoring` may have a `metric` and `maximize`."""
-    from batchq.analysis import verdict
+    from batchq.analysis import summary
     from batchq.stats.metrics import score_of
 
     for component in (world, *(learner.values() if isinstance(learner, dict) else [learner])):
         print(repr(component))
     score = score_of(result, **scoring)
-    title, headings, rows = verdict.table(score, ALL_CELLS, BEST_CELLS)
+    title, headings, rows = summary.table(score, ALL_CELLS, BEST_CELLS)
     print(f"\n{title}:")
     print_table(headings, rows)
-    for sentence in verdict.conclusion(score):
+    for sentence in summary.conclusion(score):
         print(textwrap.fill(sentence, 110, break_on_hyphens=False))
     print(f"\n{result['mean_reward'].size:,} runs, {int(result['steps_run'].sum()):,} steps, {seconds:.1f} s")
 

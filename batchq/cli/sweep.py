@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from batchq.api.errors import BatchqError, RunWarning
 from batchq.cli.scoring import MAXIMIZE_HELP, METRIC_HELP, metric_named, metrics_of_a_sweep
 from batchq.cli.spec import DEFAULT_LEARNER, OPTIONS, Spec, Target, assign_all
 from batchq.cli.summary import keep_the_runs, print_summary
 from batchq.cli.values import assignments
-from batchq.core.errors import BatchqError, RunWarning
 from batchq.sweeps.estimate import estimate
 from batchq.sweeps.sweep import sweep
 

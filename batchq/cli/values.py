@@ -5,8 +5,8 @@ import json
 import re
 from typing import Any
 
-from batchq.core.errors import BatchqError
-from batchq.core.numerals import number
+from batchq.api.errors import BatchqError
+from batchq.worlds.importers.numerals import number
 
 _WORDS = {"true": True, "false": False, "none": None}
 _SUFFIXES = {"k": 3, "K": 3, "M": 6, "G": 9, "B": 9}

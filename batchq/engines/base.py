@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from batchq.core.program import Inputs, Limit
-from batchq.core.step import Run
+from batchq.step.program import Inputs, Limit
+from batchq.step.step import Run
 
 
 class Unsupported(Exception):
@@ -19,11 +19,11 @@ class Unsupported(Exception):
 
 
 Advance = Callable[[Inputs, Run, Limit, list[int]], list[Run]]
-"""`advance(inputs, run, limit, legs)` takes up to `legs[0]` steps in each run of a block, and none past its limit.
+"""`advance(inputs, run, limit, segments)` takes up to `segments[0]` steps in each run, and none past its limit.
 
-In lockstep, all runs are at one time, the limit is not in the way, and every step is taken. Each further leg is a
-window of its own, whose sums start from 0. The result is the block after each leg. Only the last has its tables,
-and `run` may be used up. Out of lockstep there is one leg, which may end early.
+In lockstep, all runs are at one time, the limit is not in the way, and every step is taken. Each further segment is a
+window of its own, whose sums start from 0. The result is the block after each segment. Only the last has its tables,
+and `run` may be used up. Out of lockstep there is one segment, which may end early.
 """
 
 
@@ -36,7 +36,7 @@ class Engine(ABC):
     block_bytes = 2**26
     multiple = 1
     """What a block's size must be a multiple of."""
-    most_legs = 1
+    max_segments = 1
 
     def home(self, device: Any) -> Any:
         """The JAX device on which its blocks are begun and read."""

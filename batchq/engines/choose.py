@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from batchq.core.errors import BatchqError
-from batchq.core.program import Program
+from batchq.api.errors import BatchqError
 from batchq.engines.base import Engine, Unsupported
 from batchq.engines.scan import Scan, UnrolledScan
+from batchq.step.program import Program
 
 ENGINES = ("auto", "scan", "fused")
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import jax
 
-from batchq.core.errors import BatchqError, unknown
-from batchq.core.fields import whole_number
+from batchq.api.errors import BatchqError, unknown
+from batchq.api.fields import whole_number
 from batchq.engines.limits import cores
 
 
-def workers(device: Any, threads: int | None) -> list[Any]:
+def thread_devices(device: Any, threads: int | None) -> list[Any]:
     """The device of each thread: the CPU once for each core, or each GPU once."""
     devices = _named(device) if isinstance(device, str) else device if isinstance(device, list | tuple) else [device]
     if not devices or not all(isinstance(one, jax.Device) for one in devices):

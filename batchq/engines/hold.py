@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from batchq.core.jaxprs import bind, interpret, rewritten
+from batchq.tracing.jaxprs import bind, interpret, rewritten
 
 
 def unless(held: Array, function: Callable[[Any], Any], carry: Any) -> Any:

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from batchq.core import portable
-from batchq.core.compiling import jit
-from batchq.core.jaxprs import Site, rewritten
-from batchq.core.program import PER_RUN, Inputs, Limit, Program
-from batchq.core.sampler import blocks
-from batchq.core.step import Run
 from batchq.engines.base import Advance, Engine
 from batchq.engines.hold import unless
+from batchq.step.program import PER_RUN, Inputs, Limit, Program
+from batchq.step.sampler import blocks
+from batchq.step.step import Run
+from batchq.tracing import portable
+from batchq.tracing.compiling import jit
+from batchq.tracing.jaxprs import Site, rewritten
 
 CHUNK = 16  # steps whose random words are made together. Made inside a step, XLA remakes them for each use
 STRETCH, UNROLL = 32, 8  # on a GPU: the steps in a call, and in one turn of its loop
@@ -33,7 +33,7 @@ class Scan(Engine):
         compiled = (
             jit(self._advance, donate_argnums=1).lower(inputs, run, Limit(run.time, run.time), np.int64(0)).compile()
         )
-        return lambda inputs, run, limit, legs: [compiled(inputs, run, limit, np.int64(*legs))]
+        return lambda inputs, run, limit, segments: [compiled(inputs, run, limit, np.int64(*segments))]
 
     def _advance(self, inputs: Inputs, run: Run, limit: Limit, steps: Array) -> Run:
         # In lockstep the block has one clock, so that a learner's `lax.cond` on the time stays a real branch.
@@ -87,8 +87,8 @@ class UnrolledScan(Scan):
     def compile(self, inputs: Inputs, run: Run, device: Any) -> Advance:
         compiled = jit(self.stretch, donate_argnums=1).lower(inputs, run, Limit(run.time, run.time)).compile()
 
-        def advance(inputs: Inputs, run: Run, limit: Limit, legs: list[int]) -> list[Run]:
-            steps = legs[0] if self._queued else min(legs[0], 8 * STRETCH)  # windows close at different times
+        def advance(inputs: Inputs, run: Run, limit: Limit, segments: list[int]) -> list[Run]:
+            steps = segments[0] if self._queued else min(segments[0], 8 * STRETCH)  # windows close at different times
             limit = jax.device_put(limit._replace(time=np.minimum(limit.time, np.asarray(run.time) + steps)), device)
             for _ in range(0, steps, STRETCH):
                 run = compiled(inputs, run, limit)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
-from batchq.core.errors import BatchqError
+from batchq.api.errors import BatchqError
 
 _NARROW = 500  # the bandwidth up to which elimination is sure to be cheap
 _SMALL = 64  # the nodes up to which a chain is solved as a dense matrix

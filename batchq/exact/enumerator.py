@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from batchq.core.chance import Chance
-from batchq.core.errors import BatchqError
+from batchq.api.chance import Chance
+from batchq.api.errors import BatchqError
 
 MAX_DRAWS = 1000
 

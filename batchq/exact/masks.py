@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from batchq.core.checked import CheckedWorld
-from batchq.core.errors import BatchqError
-from batchq.core.jaxprs import used_arguments
-from batchq.core.sampler import Sampler, Stream
-from batchq.core.world import World
+from batchq.api.errors import BatchqError
+from batchq.api.world import World
+from batchq.step.checked import CheckedWorld
+from batchq.step.sampler import Sampler, Stream
+from batchq.tracing.jaxprs import used_arguments
 
 _MOST_SEARCHED = 100_000  # pairs of state and action, for which the exact model is built only to read its masks
 

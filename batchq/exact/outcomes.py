@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from batchq.core import portable
-from batchq.core.chance import Chance
-from batchq.core.checked import CheckedWorld
-from batchq.core.compiling import jit
-from batchq.core.conform import as_array
-from batchq.core.fingerprints import fingerprint
-from batchq.core.world import Step, World
+from batchq.api.chance import Chance
+from batchq.api.world import Step, World
 from batchq.exact.enumerator import Enumerator, NotEnumerable
+from batchq.step.checked import CheckedWorld
+from batchq.step.conform import as_array
+from batchq.tracing import portable
+from batchq.tracing.compiling import jit
+from batchq.tracing.fingerprints import fingerprint
 
 MAX_OUTCOMES_A_STEP = 2**21
 _BATCH, _SMALL_BATCH = 2**18, 2**11  # outcomes in one call. Two sizes, so that a narrow search is quick too

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from batchq.core.bellman import epsilon_greedy_value
-from batchq.core.errors import BatchqError
+from batchq.api.errors import BatchqError
 from batchq.exact import chains
 from batchq.exact.model import Model
+from batchq.learners.bellman import epsilon_greedy_value
 
 TOLERANCE = 1e-11  # relative
 MAX_SWEEPS = 1_000_000

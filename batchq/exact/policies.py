@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from batchq.core.bellman import Ties, greedy
-from batchq.core.errors import BatchqError
-from batchq.core.policy import as_distribution
+from batchq.api.errors import BatchqError
 from batchq.exact import chains
 from batchq.exact.model import Model
+from batchq.learners.bellman import Ties, greedy
+from batchq.learners.policy import as_distribution
 
 _BATCH = 1_000_000  # transitions in one joint chain
 _REMEMBERED = 100_000  # policies

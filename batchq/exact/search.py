@@ -9,16 +9,16 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from batchq.core.checked import CheckedWorld
-from batchq.core.errors import BatchqError
-from batchq.core.faults import Code, message
-from batchq.core.mistakes import explaining_mistakes
-from batchq.core.program import check_role, step_limit
-from batchq.core.purity import check_world_is_pure
-from batchq.core.world import Step, World
+from batchq.api.errors import BatchqError
+from batchq.api.world import Step, World
 from batchq.exact.enumerator import Enumerator, NotEnumerable
 from batchq.exact.model import Model
 from batchq.exact.outcomes import Nodes, Outcomes, join, take
+from batchq.step.checked import CheckedWorld
+from batchq.step.faults import Code, message
+from batchq.step.mistakes import explaining_mistakes
+from batchq.step.program import check_role, step_limit
+from batchq.step.purity import check_world_is_pure
 
 MAX_STATES = 1_000_000
 MAX_OUTCOMES = 5_000_000_000

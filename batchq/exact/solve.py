@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from batchq.core.calls import Call
-from batchq.core.errors import BatchqError, unknown
-from batchq.core.fields import probability, whole_number
-from batchq.core.world import World
+from batchq.api.calls import Call
+from batchq.api.errors import BatchqError, unknown
+from batchq.api.fields import probability, whole_number
+from batchq.api.world import World
 from batchq.exact import dead_ends, planning, search
 from batchq.exact.model import Model
 

@@ -5,10 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from batchq.core.bellman import greedy
-from batchq.core.chance import Chance
-from batchq.core.learner import FixedPoint, Observation, Transition
-from batchq.core.world import World
+from batchq.api.chance import Chance
+from batchq.api.learner import FixedPoint, Observation, Transition
+from batchq.api.world import World
+from batchq.learners.bellman import greedy
 from batchq.learners.exploration import Situation, any_of
 from batchq.learners.td import Memory, TDFamily
 from batchq.schedules import now

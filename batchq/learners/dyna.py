@@ -5,11 +5,11 @@ from typing import Annotated, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from batchq.core.bellman import greedy_value
-from batchq.core.chance import Chance
-from batchq.core.fields import Range
-from batchq.core.learner import Transition
-from batchq.core.world import World
+from batchq.api.chance import Chance
+from batchq.api.fields import Range
+from batchq.api.learner import Transition
+from batchq.api.world import World
+from batchq.learners.bellman import greedy_value
 from batchq.learners.exploration import any_of
 from batchq.learners.td import Memory, QLearning
 

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from batchq.core.bellman import Ties, epsilon_greedy_value, greedy, greedy_value
-from batchq.core.chance import Chance
-from batchq.core.component import Component
-from batchq.core.fields import Range
-from batchq.core.learner import FixedPoint
-from batchq.core.policy import check_entries, check_shape
-from batchq.core.world import World
+from batchq.api.chance import Chance
+from batchq.api.component import Component
+from batchq.api.fields import Range
+from batchq.api.learner import FixedPoint
+from batchq.api.world import World
+from batchq.learners.bellman import Ties, epsilon_greedy_value, greedy, greedy_value
+from batchq.learners.policy import check_entries, check_shape
 from batchq.schedules import Rate, Schedule, counts_visits, now
 
 

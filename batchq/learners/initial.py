@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from batchq.core.chance import Chance
-from batchq.core.component import Component
-from batchq.core.errors import BatchqError
-from batchq.core.fields import Finite, Rank
+from batchq.api.chance import Chance
+from batchq.api.component import Component
+from batchq.api.errors import BatchqError
+from batchq.api.fields import Finite, Rank
 
 
 class RandomTable(Component):

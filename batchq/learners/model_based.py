@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from batchq.core.bellman import greedy
-from batchq.core.chance import Chance
-from batchq.core.component import Component
-from batchq.core.errors import BatchqError
-from batchq.core.fields import Finite, Probability, Range
-from batchq.core.learner import FixedPoint, Learner, Observation, Transition
-from batchq.core.policy import check_entries, check_shape
-from batchq.core.world import World
+from batchq.api.chance import Chance
+from batchq.api.component import Component
+from batchq.api.errors import BatchqError
+from batchq.api.fields import Finite, Probability, Range
+from batchq.api.learner import FixedPoint, Learner, Observation, Transition
+from batchq.api.world import World
+from batchq.learners.bellman import greedy
 from batchq.learners.exploration import EpsilonGreedy, Situation, any_of
 from batchq.learners.planners import PLANNERS, value_iteration
+from batchq.learners.policy import check_entries, check_shape
 from batchq.schedules import Rate
 
 

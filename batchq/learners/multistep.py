@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from batchq.core.bellman import greedy, greedy_value
-from batchq.core.chance import Chance
-from batchq.core.fields import Probability, Range
-from batchq.core.learner import FixedPoint, Transition
-from batchq.core.world import World
+from batchq.api.chance import Chance
+from batchq.api.fields import Probability, Range
+from batchq.api.learner import FixedPoint, Transition
+from batchq.api.world import World
+from batchq.learners.bellman import greedy, greedy_value
 from batchq.learners.td import Memory, Sarsa
 from batchq.schedules import now
 

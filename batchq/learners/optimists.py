@@ -5,8 +5,8 @@ from typing import Annotated
 import jax.numpy as jnp
 from jax import Array
 
-from batchq.core.chance import Chance
-from batchq.core.fields import Finite, Range
+from batchq.api.chance import Chance
+from batchq.api.fields import Finite, Range
 from batchq.learners.model_based import Memory, Planner
 
 _LONGEST = 1000  # steps that an unknown pair is taken to pay for, even at gamma = 1

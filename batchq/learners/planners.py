@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from batchq.core.bellman import greedy_value
+from batchq.learners.bellman import greedy_value
 
 Backup = Callable[[Array], Array]
 """V -> Q: the model's r + gamma E[V(s')]."""

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from batchq.core.bellman import Ties, greedy_value
-from batchq.core.chance import Chance
-from batchq.core.errors import BatchqError
-from batchq.core.fields import Probability
-from batchq.core.learner import FixedPoint, Learner, Observation, Transition
-from batchq.core.world import World
+from batchq.api.chance import Chance
+from batchq.api.errors import BatchqError
+from batchq.api.fields import Probability
+from batchq.api.learner import FixedPoint, Learner, Observation, Transition
+from batchq.api.world import World
+from batchq.learners.bellman import Ties, greedy_value
 from batchq.learners.exploration import EpsilonGreedy, Exploration, Situation
 from batchq.learners.initial import InitialQ, first_table
 from batchq.schedules import Rate, counts_visits, now

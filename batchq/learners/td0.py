@@ -6,13 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from batchq.core.chance import Chance
-from batchq.core.fields import Probability
-from batchq.core.learner import FixedPoint, Learner, Observation, Transition
-from batchq.core.policy import check_entries
-from batchq.core.world import World
+from batchq.api.chance import Chance
+from batchq.api.fields import Probability
+from batchq.api.learner import FixedPoint, Learner, Observation, Transition
+from batchq.api.world import World
 from batchq.learners.exploration import FixedPolicy, Situation
 from batchq.learners.initial import InitialV, first_table
+from batchq.learners.policy import check_entries
 from batchq.schedules import Rate, counts_visits, now
 
 

@@ -7,7 +7,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from batchq import stats
-from batchq.core.errors import unknown
+from batchq.api.errors import unknown
 from batchq.plot.style import axes, ink_on, legend, plain, scale
 from batchq.stats.metrics import Metric, score_of
 from batchq.stats.score import Score

@@ -7,9 +7,9 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from batchq import stats
-from batchq.core.errors import BatchqError, unknown
-from batchq.core.scoring import scoring_of
-from batchq.core.world import World
+from batchq.api.errors import BatchqError, unknown
+from batchq.api.scoring import scoring_of
+from batchq.api.world import World
 from batchq.plot.style import axes, is_geometric, legend, plain
 from batchq.stats.default import default_metric
 from batchq.stats.episodes import filled
@@ -17,6 +17,7 @@ from batchq.stats.metrics import Metric, score_of
 from batchq.stats.windows import UNITS, Windows
 from batchq.store import stored
 from batchq.store.cells import place, select, words
+from batchq.store.experiment import Experiment
 from batchq.store.loading import unfinished
 
 _BANDS = {"mean": "bands: 95% bootstrap interval of the mean", "runs": "bands: 90% of runs (95% tolerance interval)"}
@@ -99,22 +100,20 @@ def _runs(cell: xr.Dataset, variable: str) -> xr.DataArray:
 
 def _baselines(result: xr.Dataset, variable: str, world: Any) -> dict[str, float]:
     """What the best policy and the random one get, exactly, where that is known."""
-    from batchq.analysis.evaluate import evaluate
     from batchq.exact.solve import best_reward_rate, solve
     from batchq.learners import FixedPolicy
+    from batchq.stats.evaluate import evaluate
 
     if world is None:
         world = stored.single_world(result, built_in_only=True)
         if world is None or world.n_states > _QUICK or type(world).observe is not World.observe:
             return {}
-    asked = stored.experiment(result)
-    limit = asked.get("max_episode_steps") or world.max_episode_steps
-    learners = asked.get("learner", {}).get("dict", {None: asked.get("learner", {})}).values()
-    gammas = (
-        [result.gamma.item()]
-        if "gamma" in result.coords and result.gamma.size == 1
-        else [x.get("fields", {}).get("gamma") for x in learners]
-    )
+    experiment = Experiment.of(result.attrs)
+    limit = experiment.max_episode_steps or world.max_episode_steps
+    if "gamma" in result.coords and result.gamma.size == 1:
+        gammas = [result.gamma.item()]
+    else:
+        gammas = [experiment.learner_fields(label).get("gamma") for label in experiment.learners] or [None]
     try:
         if variable == "reward" and not limit:
             return {"optimum": best_reward_rate(world), "random": evaluate(world, FixedPolicy()).reward_rate}

@@ -6,13 +6,13 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from batchq.core.errors import BatchqError
-from batchq.core.world import World
+from batchq.api.errors import BatchqError
+from batchq.api.world import World
 from batchq.plot import maps
 from batchq.plot.style import axes, ink_on, plain
 from batchq.stats.greedy import allowed
 from batchq.store import stored
-from batchq.store.labels import NAMES
+from batchq.store.layout import LABELS
 from batchq.worlds.grid import GridWorld
 
 _READABLE = 30  # states
@@ -39,7 +39,7 @@ def _one_table(source: Any, world: World | None) -> _Table:
         q = source["q"].mean("seed", skipna=False) if "seed" in source.dims else source["q"]
         if extra := [dim for dim in q.dims if dim not in ("state", "action") and q.sizes[dim] > 1]:
             raise BatchqError(f"select one cell first, as in result.isel({extra[0]}=0)")
-        labels = {dim: source[name].values for name, dim in NAMES.items() if name in source.coords}
+        labels = {dim: source[name].values for name, dim in LABELS.items() if name in source.coords}
         world = stored.in_cell(world, "world", source) if world else stored.single_world(source)
         source = q.transpose(..., "state", "action").values.reshape(q.sizes["state"], q.sizes["action"])
     elif is_solution:

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from scipy.signal import lfilter
 
-from batchq.core.errors import BatchqError
+from batchq.api.errors import BatchqError
 from batchq.plot.style import plain
 
 _ENDS, _THINNED, _SMOOTHING = 200, 1000, 0.1

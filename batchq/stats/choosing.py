@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
-from batchq.core.errors import BatchqError
+from batchq.api.errors import BatchqError
 from batchq.stats.intervals import MOST_SEEDS, Interval, bootstrap_interval, level, resampling_weights
 from batchq.stats.metrics import Metric, score_of
 from batchq.stats.output import dataset

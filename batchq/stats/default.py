@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from batchq.core.errors import BatchqError
+from batchq.api.errors import BatchqError
 from batchq.stats.windows import some_windows
 from batchq.store.layout import seed_parts
 from batchq.store.loading import unfinished

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 import xarray as xr
 
-from batchq.core.scoring import STANDARD
+from batchq.api.scoring import STANDARD
 
 _CLEAR = 0.9  # the rank correlation from which an array is taken to follow, or to oppose, its source
 

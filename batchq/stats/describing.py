@@ -11,7 +11,7 @@ from batchq.stats.metrics import Metric, score_of
 from batchq.stats.output import dataset
 from batchq.stats.score import Score
 from batchq.store.cells import flat, place, settings
-from batchq.sweeps.troubles import capped_runs
+from batchq.sweeps.warnings import capped_runs
 
 _BINS, _CELLS_A_BIN = 8, 25  # for a setting that was drawn at random
 

@@ -3,8 +3,8 @@
 import numpy as np
 import xarray as xr
 
-from batchq.core.errors import BatchqError
-from batchq.core.world import World
+from batchq.api.errors import BatchqError
+from batchq.api.world import World
 from batchq.stats.output import renames
 from batchq.store import stored
 from batchq.store.cells import flat, place, select

@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
-from batchq.core.errors import BatchqError
-from batchq.core.fields import probability
+from batchq.api.errors import BatchqError
+from batchq.api.fields import probability
 
 RESAMPLES = 999
 MOST_SEEDS = 10_000  # with more, the bootstrap would only reproduce the normal distribution, slowly

@@ -6,8 +6,8 @@ from typing import TypeAlias
 import numpy as np
 import xarray as xr
 
-from batchq.core.errors import BatchqError, unknown
-from batchq.core.scoring import STANDARD, Scoring, scoring_of
+from batchq.api.errors import BatchqError, unknown
+from batchq.api.scoring import STANDARD, Scoring, scoring_of
 from batchq.stats import derived
 from batchq.stats.default import default_metric
 from batchq.stats.reducing import reduced

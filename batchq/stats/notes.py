@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from batchq.core.scoring import STANDARD, scoring_of
+from batchq.api.scoring import STANDARD, scoring_of
 from batchq.store.layout import seed_parts
-from batchq.sweeps import troubles as of_runs
+from batchq.sweeps import warnings as of_runs
 
 
 def notes(result: xr.Dataset, scores: xr.DataArray, caption: str) -> list[str]:

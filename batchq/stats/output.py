@@ -5,7 +5,7 @@ from typing import Any
 
 import xarray as xr
 
-from batchq.store import stored
+from batchq.store.experiment import Experiment
 
 
 def dataset(variables: dict[str, xr.DataArray], result: xr.Dataset, attributes: dict[str, Any]) -> xr.Dataset:
@@ -16,7 +16,7 @@ def dataset(variables: dict[str, xr.DataArray], result: xr.Dataset, attributes: 
 
 def renames(data: xr.DataArray, result: xr.Dataset, taken: Collection[str]) -> dict[str, str]:
     """New names for the coordinates whose own are `taken`: a world's `mean` becomes `world_mean`."""
-    of_world = stored.swept(stored.experiment(result).get("world", {}))
+    of_world = Experiment.of(result.attrs).swept_world_fields
     found = {}
     for name in set(taken) & data.coords.keys():
         found[name] = f"{'world' if name in of_world else 'learner'}_{name}"

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import xarray as xr
 
-from batchq.core.errors import BatchqError
-from batchq.core.scoring import Reduction
+from batchq.api.errors import BatchqError
+from batchq.api.scoring import Reduction
 from batchq.stats.episodes import Episodes
 from batchq.stats.windows import Windows, some_windows, unit_of
 from batchq.store.layout import seed_parts

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from batchq.core.errors import BatchqError
-from batchq.core.scoring import Scoring
+from batchq.api.errors import BatchqError
+from batchq.api.scoring import Scoring
 from batchq.stats.notes import notes
 from batchq.store import stored
 from batchq.store.cells import flat, select, text

@@ -3,8 +3,10 @@
 import numpy as np
 import xarray as xr
 
-from batchq.core.errors import BatchqError
-from batchq.store import stored, window_counts
+from batchq.api.errors import BatchqError
+from batchq.store import stored
+from batchq.store.experiment import Experiment
+from batchq.store.migration import window_counts
 
 UNITS = ("step", "episode")
 
@@ -26,19 +28,19 @@ class Windows:
         self.result, self.unit = result, unit_of(result)
         if self.unit is None:
             raise BatchqError("the result has lost its windows: select them without drop=True")
-        asked = stored.experiment(result)
+        experiment = Experiment.of(result.attrs)
         self.starts, self.ends, self.all_selected = stored.window_bounds(result, self.unit)
         if not self.ends.size:
             raise BatchqError(
-                f"no window is selected. The last one ends at {self.unit} {asked.get('windows', [0])[-1]:,}"
+                f"no window is selected. The last one ends at {self.unit} {max(experiment.windows, default=0):,}"
             )
         if self.unit in result.get("mean_reward", xr.DataArray()).dims:
             raise BatchqError(
                 f"`where` has repeated the totals for each window: select windows with .sel({self.unit}=...)"
             )
         self.widths = self.ends - self.starts
-        self.budget_of_episodes = asked.get("episodes")
-        self.reach_the_end = self.ends[-1] == (self.budget_of_episodes or asked.get("steps") or self.ends[-1])
+        self.budget_of_episodes = experiment.episodes
+        self.reach_the_end = self.ends[-1] == (self.budget_of_episodes or experiment.steps or self.ends[-1])
         """Whether the last of them ends where the budget does."""
 
     def rows(self, variable: str | xr.DataArray) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""Results in memory and on disk, whole or in part. Nothing here runs a learner."""
+"""Where runs are kept, in memory or in a file, and what a result says of its experiment."""

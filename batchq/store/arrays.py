@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from batchq.core.errors import BatchqError
-from batchq.core.fingerprints import digest
+from batchq.api.errors import BatchqError
+from batchq.tracing.fingerprints import digest
 
 if TYPE_CHECKING:
     import xarray as xr
 
-MOST_IN_JSON = 256  # entries
+MAX_IN_JSON = 256  # entries
 
 
 class Arrays:
@@ -23,7 +23,7 @@ class Arrays:
     def taken_from(self, described: Any, name: str) -> Any:
         """A described value, with a reference in the place of each large array and each long tuple of a field."""
         match described:
-            case {"array": items, "dtype": dtype} if np.size(items) > MOST_IN_JSON:
+            case {"array": items, "dtype": dtype} if np.size(items) > MAX_IN_JSON:
                 array = np.asarray(items, dtype)
                 return self._reference(array, digest(array), name) | {"dtype": dtype}
             case {"array": _} | {"axis": _}:
@@ -34,7 +34,7 @@ class Arrays:
             case dict():
                 names = {key: name if key == "fields" else f"{name}.{key}" for key in described}
                 return {key: self.taken_from(item, names[key]) for key, item in described.items()}
-            case list() if len(described) > MOST_IN_JSON and (flat := _as_array(described)) is not None:
+            case list() if len(described) > MAX_IN_JSON and (flat := _as_array(described)) is not None:
                 return self._reference(flat, digest(repr(described)), name) | {"dtype": None}
             case list():
                 return [self.taken_from(item, f"{name}.{at}") for at, item in enumerate(described)]

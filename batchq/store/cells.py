@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from batchq.core.errors import BatchqError, unknown
+from batchq.api.errors import BatchqError, unknown
 from batchq.store.layout import POSITION
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from batchq.core.errors import BatchqError
+from batchq.api.errors import BatchqError
 from batchq.store.layout import slabs
 
 _PLACE = "checksums/crc32"

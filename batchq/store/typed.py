@@ -14,11 +14,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from batchq.core.calls import Call
-from batchq.core.component import Component
-from batchq.core.purity import enclosed
+from batchq.api.calls import Call
+from batchq.api.component import Component
+from batchq.step.purity import enclosed
 from batchq.store.arrays import Arrays
-from batchq.store.describe import as_json, plain, qualified
+from batchq.store.description import describe, qualified_name, to_json
 
 
 def typed(arrays: Arrays, world: Any, learner: Any, recorders: dict[str, Any]) -> str:
@@ -35,17 +35,17 @@ def typed(arrays: Arrays, world: Any, learner: Any, recorders: dict[str, Any]) -
         if any(value is outer for outer in within):  # a lambda that refers to itself
             return {"repr": "itself"}
         within.append(value)
-        found = _special(value, lambda part: plain(part, special))
+        found = _special(value, lambda part: describe(part, special))
         within.pop()
         additions += found is not None
         return found
 
     parts = {}
     for name, value in (("world", world), ("learner", learner), ("record", recorders)):
-        before, described = additions, plain(value, special)
+        before, described = additions, describe(value, special)
         if additions > before:
             parts[name] = arrays.taken_from(described, f"typed.{name}")
-    return as_json(parts | {"files": files})
+    return to_json(parts | {"files": files})
 
 
 def _special(value: Any, described: Callable[[Any], Any]) -> Any:
@@ -54,16 +54,16 @@ def _special(value: Any, described: Callable[[Any], Any]) -> Any:
         keywords = {name: described(item) for name, item in call.keywords.items()}
         return {"call": call.function, "arguments": described(call.arguments), "keywords": keywords}
     if isinstance(value, enum.Enum):
-        return {"name": f"{qualified(type(value))}.{value.name}"}
+        return {"name": f"{qualified_name(type(value))}.{value.name}"}
     if inspect.ismodule(value):
         return {"module": value.__name__}
     if inspect.isfunction(value) and value.__name__ == "<lambda>":
         return _lambda(value, described) or {"repr": "<lambda>"}
     if callable(value) and not isinstance(value, Component) and hasattr(value, "__qualname__"):
-        return {"name": qualified(value)} if getattr(value, "__module__", None) else None
+        return {"name": qualified_name(value)} if getattr(value, "__module__", None) else None
     if dataclasses.is_dataclass(value) and not isinstance(value, Component | type) and _is_a_recorder(type(value)):
         fields = {field.name: described(getattr(value, field.name)) for field in dataclasses.fields(value)}
-        return {"class": qualified(type(value)), "fields": fields}
+        return {"class": qualified_name(type(value)), "fields": fields}
     if isinstance(value, jax.Array):
         return described(np.asarray(value))
     if isinstance(value, np.generic):

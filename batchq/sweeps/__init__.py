@@ -1,1 +1,1 @@
-"""From a grid to a Dataset: grid -> blocks of runs -> threads -> result."""
+"""From the arguments of `sweep` to blocks of finished runs. Start reading at `sweep.py`."""

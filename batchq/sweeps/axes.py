@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from batchq.core.component import Component
-from batchq.core.errors import BatchqError
+from batchq.api.component import Component
+from batchq.api.errors import BatchqError
 from batchq.store.layout import POSITION, Coordinates
 
 

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from batchq.core.errors import BatchqError
-from batchq.core.fields import is_sequence, length, whole_number
-from batchq.core.program import Limit
-from batchq.core.sampler import MAX_STEPS
-from batchq.core.step import Run
+from batchq.api.errors import BatchqError
+from batchq.api.fields import is_sequence, length, whole_number
+from batchq.step.program import Limit
+from batchq.step.sampler import MAX_STEPS
+from batchq.step.step import Run
 
+DEFAULT_STEP_LIMIT = 100_000  # under an episode budget, so that a policy that never ends cannot hang a sweep
 MAX_WINDOWS = 10_000_000
 MAX_SEED = 2**63 - 1
 
@@ -23,14 +24,23 @@ class Budget:
     steps: int | None
     episodes: int | None
     ends: np.ndarray
+    max_episode_steps: int | None = None
+    """As the user gave it. The world may have a limit of its own."""
 
     @classmethod
-    def of(cls, steps: Any, episodes: Any, windows: Any) -> "Budget":
+    def of(cls, steps: Any, episodes: Any, windows: Any, max_episode_steps: Any = None) -> "Budget":
         if steps is None and episodes is None:
             raise BatchqError("say how long each run lasts: give steps, episodes or both")
         steps = None if steps is None else whole_number("steps", steps, 1, MAX_STEPS)
         episodes = None if episodes is None else whole_number("episodes", episodes, 1, MAX_STEPS)
-        return cls(steps, episodes, _window_ends(windows, episodes or steps))
+        if max_episode_steps is not None:
+            max_episode_steps = whole_number("max_episode_steps", max_episode_steps, 1, MAX_STEPS)
+        return cls(steps, episodes, _window_ends(windows, episodes or steps), max_episode_steps)
+
+    @property
+    def is_lockstep(self) -> bool:
+        """Whether the runs of a block are always at the same step, as they are under a step budget."""
+        return self.episodes is None
 
     @property
     def unit(self) -> str:
@@ -45,6 +55,10 @@ class Budget:
         if self.episodes is None or run.episodes is None:
             return run.time
         return np.maximum(run.episodes.finished, run.time / (self.steps or np.inf) * self.episodes).astype(int)
+
+    def is_used_up(self, run: Run) -> np.ndarray:
+        end = Limit(time=self.steps or MAX_STEPS, episodes=self.episodes or MAX_STEPS)
+        return np.asarray(end.reached(run))
 
     def limit(self, window: np.ndarray) -> Limit:
         """Where runs that are in these windows must stop. Past the last window, that is the budget's end."""
@@ -62,8 +76,10 @@ def _window_ends(windows: Any, total: int) -> np.ndarray:
         return index * (total // count) + index * (total % count) // count
     whole_number("the number of windows", length(windows), 1, MAX_WINDOWS)
     ends = np.array([whole_number("each end in windows", end, 1, total) for end in windows])
-    for at in np.flatnonzero(np.diff(ends) <= 0):
-        raise BatchqError(f"the ends in windows must increase, but {ends[at]} is followed by {ends[at + 1]}")
+    does_not_rise = np.diff(ends) <= 0
+    if does_not_rise.any():
+        first = does_not_rise.argmax()
+        raise BatchqError(f"the ends in windows must increase, but {ends[first]} is followed by {ends[first + 1]}")
     return ends
 
 
@@ -80,6 +96,6 @@ def seed_list(seeds: Any) -> Sequence[int] | np.ndarray:
     listed = seeds.tolist() if hasattr(seeds, "tolist") else seeds
     array = np.array([whole_number("each of seeds", seed, 0, MAX_SEED) for seed in listed])
     values, counts = np.unique(array, return_counts=True)
-    for seed in values[counts > 1]:
-        raise BatchqError(f"seeds repeats {seed}, which would count one run twice")
+    if (counts > 1).any():
+        raise BatchqError(f"seeds repeats {values[counts > 1][0]}, which would count one run twice")
     return array

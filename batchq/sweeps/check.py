@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from batchq.core.checked import CheckedWorld
-from batchq.core.errors import BatchqError
-from batchq.core.program import check_role
-from batchq.core.world import World
+from batchq.api.errors import BatchqError
+from batchq.api.world import World
 from batchq.learners import FixedPolicy, QLearning
+from batchq.step.checked import CheckedWorld
+from batchq.step.program import check_role
 from batchq.sweeps.sweep import sweep
 
 _SEEDS, _STEPS, _SMALL = 64, 2000, 10**5

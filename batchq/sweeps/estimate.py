@@ -1,11 +1,10 @@
 """`estimate`: what a sweep would take, from its shapes and a short trial."""
 
-import contextlib
-import inspect
 import math
 import os
 import tempfile
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,29 +13,37 @@ import jax
 import numpy as np
 import psutil
 
-from batchq.core.errors import BatchqError
-from batchq.core.world import World
+from batchq.api.errors import BatchqError
+from batchq.api.learner import Learner
+from batchq.api.world import World
 from batchq.engines import limits
-from batchq.store.destination import writable, writing
-from batchq.store.progress import Progress
-from batchq.store.resume import OnDisk
-from batchq.store.room import amount
-from batchq.sweeps.drive import outcome
-from batchq.sweeps.executor import Executor, Task
-from batchq.sweeps.job import Job
-from batchq.sweeps.plan import Plan
-from batchq.sweeps.reruns import Reruns
-from batchq.sweeps.station import Stretch
-from batchq.sweeps.stuck import Stuck
-from batchq.sweeps.sweep import executor_for, sweep
-from batchq.sweeps.work import BYTES_A_RUN, Work, check_room
+from batchq.store.base import MemoryStore, Missing
+from batchq.store.block import Block
+from batchq.store.file_store import FileStore
+from batchq.store.files import explaining_failed_writes, writable
+from batchq.store.layout import Layout
+from batchq.sweeps import capacity
+from batchq.sweeps.budget import Budget, seed_list
+from batchq.sweeps.capacity import amount
+from batchq.sweeps.grid import Grid
+from batchq.sweeps.progress import Progress
+from batchq.sweeps.recording import Record, Recording
+from batchq.sweeps.result_layout import result_layout
+from batchq.sweeps.resume import reuse_saved_runs
+from batchq.sweeps.run_queue import RunQueue
+from batchq.sweeps.scheduler import Scheduler
+from batchq.sweeps.task import Status, Task, TaskResult
+from batchq.sweeps.variant import Variant, trace_variants
+from batchq.sweeps.workers import Workers, choose_workers
 
-TRIAL_SECONDS, MOST_TRIALS = 2.0, 12
-_LOOKS = 8  # further stretches of a trial in which runs get stuck
+TRIAL_SECONDS, MAX_TRIALS = 2.0, 12
+_TASKS_AHEAD = 8  # further tasks, in a trial in which runs get stuck
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """What a sweep would take. Printing it gives a small table."""
+
     runs: int
     saved_runs: int
     """Those that are finished already, in `out`. Steps and seconds are of the rest."""
@@ -55,13 +62,15 @@ class Estimate:
     """Which cells had episodes that did not end in the trial. Steps and seconds take such runs to stay stuck."""
 
     def __str__(self) -> str:
+        saved = f", of which {self.saved_runs:,} are saved already" if self.saved_runs else ""
         disk = f", and {amount(self.disk_bytes)} of disk while it is made" if self.disk_bytes else ", if it is saved"
+        threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
         lines = {
-            "runs": f"{self.runs:,}" + f", of which {self.saved_runs:,} are saved already" * bool(self.saved_runs),
+            "runs": f"{self.runs:,}{saved}",
             "steps": f"{self.steps:,}",
             "memory": f"about {amount(self.memory_bytes)}",
             "file size": amount(self.file_bytes) + disk,
-            "time": f"about {_duration(self.seconds)}, on {self.threads} thread{'s' * (self.threads > 1)}",
+            "time": f"about {_duration(self.seconds)}, on {threads}",
         }
         if self.stuck:
             lines["stuck"] = self.stuck
@@ -69,129 +78,190 @@ class Estimate:
 
 
 def _duration(seconds: float) -> str:
-    units = {"years": 365 * 86400, "days": 86400, "hours": 3600, "minutes": 60}
-    return next(
-        (f"{seconds / n:,.1f} {unit}" for unit, n in units.items() if seconds >= 2 * n), f"{math.ceil(seconds)} s"
-    )
+    for unit, length in {"years": 365 * 86400, "days": 86400, "hours": 3600, "minutes": 60}.items():
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.1f} {unit}"
+    return f"{math.ceil(seconds)} s"
 
 
 class _Cost(NamedTuple):
-    compiling: float
-    seconds: float
-    """Of one whole run, shared out over the threads, and its steps."""
-    steps: float
+    compile_seconds: float
+    seconds_a_run: float
+    """Shared out over the threads."""
+    steps_a_run: float
 
 
-def estimate(world: World, learner: Any, **options: Any) -> Estimate:
+def estimate(
+    world: World,
+    learner: Learner | Sequence[Learner] | Mapping[str, Learner],
+    *,
+    seeds: int | Sequence[int] = 100,
+    steps: int | None = None,
+    episodes: int | None = None,
+    max_episode_steps: int | None = None,
+    windows: int | Sequence[int] = 100,
+    record: Record = (),
+    keep_q: bool = True,
+    engine: str = "auto",
+    device: Any = "auto",
+    dtype: str = "float64",
+    out: str | os.PathLike | None = None,
+    overwrite: bool = False,
+    threads: int | None = None,
+    executor: Any = None,
+    progress: bool = True,
+) -> Estimate:
     """What `sweep` would take with these arguments. It runs a few blocks for a moment, and saves nothing.
 
     >>> import batchq as bq
     >>> bq.estimate(bq.worlds.Track(), bq.learners.Sarsa(alpha=[0.1, 0.5]), seeds=10**6, steps=100).steps
     200000000
+
+    Args:
+        world, learner, seeds, steps, episodes, max_episode_steps, windows, record, keep_q: as in `sweep`.
+        engine, device, dtype, threads, executor, progress: as in `sweep`.
+        out, overwrite: as in `sweep`. The runs that `out` holds already are not counted.
     """
-    asked = inspect.signature(sweep).bind(world, learner, **options)
-    asked.apply_defaults()
-    options = asked.arguments
-    with contextlib.closing(executor_for(options)) as executor, jax.enable_x64(True):
-        plan = Plan(world, learner, options)
-        out = None if options["out"] is None else writable(options["out"])
-        saved = None
-        if out and (out.exists() or Progress(out).files()):
-            check_room(plan.runs, 0, out)
-            reruns = Reruns(plan, executor, thorough=False)
-            saved = OnDisk(Progress(out), plan.layout, plan.state_key, options["overwrite"], reruns)
-        work, refusal = Work(plan, executor, saved), None
-        try:
-            work.check_room(out)
-        except BatchqError as error:
-            if work.working_bytes > limits.free_memory():
-                raise  # not even a trial fits
-            refusal = str(error)
+    budget = Budget.of(steps, episodes, windows, max_episode_steps)
+    recording = Recording.of(record, keep_q, dtype)
+    grid = Grid(world, learner, recording.taken_names)
+    all_seeds = seed_list(seeds)
+    store = MemoryStore() if out is None else FileStore(writable(out), overwrite)
 
-        # Of many variants, some stand for their neighbours.
-        jobs, every = list(work.runs), math.ceil(len(work.runs) / MOST_TRIALS) or 1
-        stuck, each = Stuck(plan), max(0.4, TRIAL_SECONDS / max(1, len(jobs)))
-        costs = [_trial(plan, executor, work, job, each, stuck) for job in jobs[::every]]
-        shares = [(work.runs[job], costs[index // every]) for index, job in enumerate(jobs)]
-        threads = executor.slots
+    with jax.enable_x64(True), choose_workers(engine, device, threads, executor) as workers:
+        capacity.check_memory(grid.size * len(all_seeds), capacity.BYTES_A_CELL * grid.size)
+        variants = trace_variants(grid, budget, recording)
+        layout = result_layout(variants, all_seeds)
+        store.expect(layout)
+        if isinstance(store, FileStore) and (store.out.exists() or store.folder.has_blocks()):
+            capacity.check_memory(layout.runs, capacity.BYTES_A_RUN * layout.runs)
+            reuse_saved_runs(store, variants, workers, show=False, thorough=False)
+            missing = store.missing()
+        else:
+            missing = Missing.all_of(layout)
 
-    left = sum(work.runs.values())
-    undone = left * plan.budget.total - (saved.used if saved else 0)
-    share = undone / max(1, left * plan.budget.total)
-    seconds = sum(cost.compiling + share * runs * cost.seconds for runs, cost in shares)
-    held = BYTES_A_RUN * plan.runs if out else plan.layout.nbytes
+        trial_progress = Progress(grid, budget)
+        scheduler = Scheduler(workers, trial_progress)
+        scheduler.add_missing(variants, layout, missing)
+        refusal = _refusal(layout, missing, scheduler.working_bytes, store.out)
+        queues = list(scheduler.queues.values())
+        costs = _costs(queues, layout, workers, trial_progress)
+        thread_count = workers.threads
+
+    budget_left = missing.runs * budget.total - sum(block.used for block in missing.paused)
+    share_left = budget_left / max(1, missing.runs * budget.total)
+    seconds, trial_steps = 0.0, 0.0
+    for run_queue, cost in zip(queues, costs, strict=True):
+        seconds += cost.compile_seconds + share_left * run_queue.runs * cost.seconds_a_run
+        trial_steps += share_left * run_queue.runs * cost.steps_a_run
+    disk_bytes = capacity.disk_bytes(layout, missing, scheduler.working_bytes) if store.out else 0
+    if store.out and missing.runs and not refusal:
+        seconds += _writing_seconds(store.out, disk_bytes)
+    result_bytes = capacity.BYTES_A_RUN * layout.runs if store.out else layout.nbytes
     return Estimate(
-        runs=plan.runs,
-        saved_runs=plan.runs - left,
-        steps=round(share * sum(runs * cost.steps for runs, cost in shares)) if plan.budget.episodes else undone,
-        memory_bytes=psutil.Process().memory_info().rss + work.working_bytes + held,
-        file_bytes=plan.layout.nbytes + 8 * len(plan.seeds),
-        disk_bytes=work.disk_bytes if out else 0,
-        seconds=seconds + (_writing_time(out, work.disk_bytes) if out and left and not refusal else 0),
-        threads=threads,
+        runs=layout.runs,
+        saved_runs=layout.runs - missing.runs,
+        steps=budget_left if budget.is_lockstep else round(trial_steps),
+        memory_bytes=psutil.Process().memory_info().rss + scheduler.working_bytes + result_bytes,
+        file_bytes=layout.nbytes + 8 * len(all_seeds),
+        disk_bytes=disk_bytes,
+        seconds=seconds,
+        threads=thread_count,
         refusal=refusal,
-        stuck=stuck.message("of the trial"),
+        stuck=trial_progress.stuck_message("of the trial"),
     )
 
 
-def _trial(plan: Plan, executor: Executor, work: Work, job: Job, seconds: float, stuck: Stuck) -> _Cost:
-    """Run a block on each thread at once, from all over the job's cells."""
-    runs, cells, began = work.runs[job], job.variant.cells, time.perf_counter()
-    size = work.block_size(job, runs)
-    busy = min(executor.slots, math.ceil(runs / size))
-    rows = cells[np.arange(size) * cells.size // size] * len(plan.seeds) + np.arange(size) % len(plan.seeds)
-    task, timed = Task(job, plan.layout.block(rows), size), 0.0
+def _refusal(layout: Layout, missing: Missing, working_bytes: int, out: Path | None) -> str | None:
+    try:
+        capacity.check(layout, missing, working_bytes, out)
+    except BatchqError as error:
+        if working_bytes > limits.free_memory():
+            raise  # not even a trial fits
+        return str(error)
+    return None
+
+
+def _costs(queues: list[RunQueue], layout: Layout, workers: Workers, progress: Progress) -> list[_Cost]:
+    """Of each variant. Where there are many, some stand for their neighbours."""
+    stride = max(1, math.ceil(len(queues) / MAX_TRIALS))
+    seconds = max(0.4, TRIAL_SECONDS / max(1, len(queues)))
+    tried = [_trial(run_queue, layout, workers, seconds, progress) for run_queue in queues[::stride]]
+    return [tried[index // stride] for index in range(len(queues))]
+
+
+def _trial(run_queue: RunQueue, layout: Layout, workers: Workers, seconds: float, progress: Progress) -> _Cost:
+    """Run a block on each thread at once, from all over the variant's cells."""
+    variant, size = run_queue.variant, run_queue.block_size
+    blocks = math.ceil(run_queue.runs / size)
+    busy_threads = min(workers.threads, blocks)
+    cells = variant.cells[np.arange(size) * variant.cells.size // size]
+    task = Task(Block.empty(), layout.block(cells * len(layout.seeds) + np.arange(size) % len(layout.seeds)), size)
+
+    started_at, running_seconds = time.perf_counter(), 0.0
     for limit in (seconds / 10, seconds):  # the first lets calls to the engine grow to their length
-        futures = [executor.submit(task, limit, lambda _: None) for _ in range(busy)]
-        stretches = [outcome(plan, executor, task, future) for future in futures]
-        timed += max(x.seconds for x in stretches)
-    compiling = time.perf_counter() - began - timed
+        futures = [workers.submit(variant, task._replace(max_seconds=limit), _ignore) for _ in range(busy_threads)]
+        results = [workers.result(future) for future in futures]
+        running_seconds += max(result.seconds for result in results)
+    compile_seconds = time.perf_counter() - started_at - running_seconds
 
-    total = plan.budget.total
-    used = np.mean([x.block.state.get("used", np.full(size, total)) for x in stretches])
-    fraction = max(float(used), 1 / size) / total
-    rounds = math.ceil(runs / size / busy)
-    block_seconds = np.mean([x.seconds for x in stretches]) / fraction
-    steps = np.mean([x.block.variables["steps_run"] for x in stretches]) / fraction
-    stuck.hear(task.block, stretches[0].status)
-    if job.can_get_stuck and not stretches[0].block.finished:
-        ahead = _look_ahead(plan, executor, task._replace(block=stretches[0].block), min(0.5, seconds / 2), stuck)
-        block_seconds, steps = max(block_seconds, ahead[0]), max(steps, ahead[1])
-    return _Cost(compiling, float(block_seconds * rounds / runs), float(steps))
+    share_done = max(float(np.mean([result.status.used for result in results])), 1 / size) / variant.budget.total
+    block_seconds = float(np.mean([result.seconds for result in results])) / share_done
+    steps = float(np.mean([result.status.steps for result in results])) / share_done
+    progress.listener(task)(results[0].status)
+    if variant.can_get_stuck and results[0].paused:
+        stuck_seconds, stuck_steps = _look_ahead(variant, results[0], size, workers, min(0.5, seconds / 2), progress)
+        block_seconds, steps = max(block_seconds, stuck_seconds), max(steps, stuck_steps)
+    rounds = math.ceil(blocks / busy_threads)
+    return _Cost(compile_seconds, block_seconds * rounds / run_queue.runs, steps)
 
 
-def _look_ahead(plan: Plan, executor: Executor, task: Task, seconds: float, stuck: Stuck) -> tuple[float, float]:
+def _look_ahead(
+    variant: Variant, start: TaskResult, size: int, workers: Workers, seconds: float, progress: Progress
+) -> tuple[float, float]:
     """The seconds of a block and the steps of a run, if runs that get stuck stay so. Zeros if none does.
 
-    Runs wait for each other at the ends of windows, so a trial sees only their first episodes. Without windows,
-    each soon comes to its end, or to where it gets stuck.
+    Closing windows is slow, so a trial sees only its runs' first episodes. Without windows, each soon comes to its
+    end, or to where it gets stuck.
     """
-    past_the_windows = np.full(len(task.block), plan.budget.ends.size)
-    block = replace(task.block, state=task.block.state | {"window": past_the_windows})
-    stretches: list[Stretch] = []
-    for _ in range(_LOOKS):
-        task = task._replace(block=block)
-        stretches.append(outcome(plan, executor, task, executor.submit(task, seconds, lambda _: None)))
-        block, _, status = stretches[-1]
-        if block.finished or (len(stretches) > 1 and not status.stuck_steps.any()):
-            break
+    past_the_windows = np.full(len(start.paused), variant.budget.ends.size)
+    paused = replace(start.paused, state=start.paused.state | {"window": past_the_windows})
+    statuses = [start.status]
+    times: list[float] = []
+    while paused and len(times) < _TASKS_AHEAD and (len(times) < 2 or statuses[-1].stuck_steps.any()):
+        task = Task(paused, Block.empty(), size, max_seconds=seconds)
+        result = workers.result(workers.submit(variant, task, progress.listener(task)))
+        statuses.append(_updated(statuses[-1], result.status))
+        times.append(result.seconds)
+        paused = result.paused
 
-    before, after = stretches[len(stretches) // 2 - 1].status, stretches[-1].status
-    stuck.hear(block, after)
+    half = len(times) // 2
+    before, after = statuses[half], statuses[-1]
     if not after.stuck_steps.any():
         return 0, 0
-    taken = after.steps - before.steps
-    per_episode = np.minimum(
-        taken / np.maximum(after.used - before.used, 1), task.job.program.rules.max_episode_steps or 0
-    )
-    left = per_episode * (plan.budget.total - after.used)
-    seconds_left = sum(x.seconds for x in stretches[len(stretches) // 2 :]) * left.sum() / max(taken.sum(), 1)
-    return sum(x.seconds for x in stretches) + seconds_left, float(np.mean(after.steps + left))
+    steps_taken = after.steps - before.steps
+    steps_an_episode = steps_taken / np.maximum(after.used - before.used, 1)
+    steps_an_episode = np.minimum(steps_an_episode, variant.program.rules.max_episode_steps or 0)
+    steps_left = steps_an_episode * (variant.budget.total - after.used)
+    seconds_left = sum(times[half:]) * steps_left.sum() / max(steps_taken.sum(), 1)
+    return sum(times) + seconds_left, float(np.mean(after.steps + steps_left))
 
 
-def _writing_time(out: Path, nbytes: int) -> float:
-    sample, began = bytes(min(nbytes, 2**25)), time.perf_counter()
-    with writing(out), tempfile.TemporaryFile(dir=out.parent, buffering=0) as file:
+def _updated(status: Status, of_unfinished: Status) -> Status:
+    """The status of all runs, given a later one of those that were not finished."""
+    parts = [np.array(part) for part in status]
+    for part, later in zip(parts, of_unfinished, strict=True):
+        part[~status.finished] = later
+    return Status(*parts)
+
+
+def _ignore(status: Status) -> None:
+    pass
+
+
+def _writing_seconds(out: Path, nbytes: int) -> float:
+    sample, started_at = bytes(min(nbytes, 2**25)), time.perf_counter()
+    with explaining_failed_writes(out), tempfile.TemporaryFile(dir=out.parent, buffering=0) as file:
         file.write(sample)
         os.fsync(file.fileno())
-        return (time.perf_counter() - began) * nbytes / len(sample)
+        return (time.perf_counter() - started_at) * nbytes / len(sample)

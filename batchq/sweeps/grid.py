@@ -1,5 +1,6 @@
-"""A sweep's cells, and the variants that they fall into: each variant compiles once."""
+"""A sweep's cells, and the groups of them that share their compiled code."""
 
+import functools
 import itertools
 import math
 from collections import Counter
@@ -10,11 +11,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from batchq.core.component import Component
-from batchq.core.errors import BatchqError
-from batchq.core.learner import Learner
-from batchq.core.program import check_role
-from batchq.core.world import World
+from batchq.api.component import Component
+from batchq.api.errors import BatchqError
+from batchq.api.learner import Learner
+from batchq.api.world import World
+from batchq.step.program import check_role
 from batchq.store.cells import words
 from batchq.store.layout import Coordinates
 from batchq.sweeps.axes import Space, as_coordinate, by_position
@@ -23,7 +24,7 @@ MAX_VARIANTS = 1000
 
 
 @dataclass(frozen=True)
-class Variant:
+class CellGroup:
     """Cells that differ only in float fields."""
 
     world: World
@@ -48,7 +49,10 @@ class Grid:
     def __init__(self, world: World, learner: Any, taken: Collection[str]) -> None:
         check_role(world, World)
         several = isinstance(learner, Mapping | list | tuple)
-        self.world, self.learners = world, _labelled(learner if several else [learner])
+        self.world = world
+        self.learners = _labelled(learner if several else [learner])
+        self.learner = self.learners if several else learner
+        """As a result describes it."""
         self._spaces = [Space(world, one, [*taken, "learner"]) for one in self.learners.values()]
 
         first = self._spaces[0]
@@ -65,6 +69,10 @@ class Grid:
             raise BatchqError("learners with different grids make a 'config' dimension: rename the world's Axis")
         else:
             self.sizes["config"] = sum(self._learner_cells)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker makes its own `groups`, which can be large."""
+        return {name: value for name, value in vars(self).items() if name != "groups"}
 
     def coordinates(self) -> Coordinates:
         coordinates, labels = self._spaces[0].coordinates(), as_coordinate(list(self.learners))
@@ -100,16 +108,17 @@ class Grid:
         values = {name: labels[place[dim]] for name, (dim, labels) in named.items()}
         return words({name: value for name, value in values.items() if value == value})
 
-    def variants(self) -> list[Variant]:
+    @functools.cached_property
+    def groups(self) -> list[CellGroup]:
         offsets = itertools.accumulate(self._learner_cells, initial=0)
-        variants: list[Variant] = []
+        groups: list[CellGroup] = []
         for space, learner, count, offset in zip(
             self._spaces, self.learners.values(), self._learner_cells, offsets, strict=False
         ):
-            for local in _groups(space):
+            for local in _by_static_fields(space):
                 cells = local // count * sum(self._learner_cells) + offset + local % count
-                variants.append(_variant(space, {"world": self.world, "learner": learner}, local, cells))
-        return variants
+                groups.append(_cell_group(space, {"world": self.world, "learner": learner}, local, cells))
+        return groups
 
 
 def _labelled(learners: Any) -> dict[str, Learner]:
@@ -136,7 +145,7 @@ def _same_axes(space: Space, first: Space) -> bool:
     return same
 
 
-def _groups(space: Space) -> list[np.ndarray]:
+def _by_static_fields(space: Space) -> list[np.ndarray]:
     """A space's cells, grouped by the values of its static fields."""
     cells, group = np.arange(space.size), np.zeros(space.size, int)
     static = [field for field in space.fields if not field.traced]
@@ -152,7 +161,7 @@ def _groups(space: Space) -> list[np.ndarray]:
     return [cells[group == index] for index in range(group.max() + 1)]
 
 
-def _variant(space: Space, owners: dict[str, Any], local: np.ndarray, cells: np.ndarray) -> Variant:
+def _cell_group(space: Space, owners: dict[str, Any], local: np.ndarray, cells: np.ndarray) -> CellGroup:
     positions = [(field, space.positions(field, local)) for field in space.fields]
 
     def at(index: int, owner: str) -> Any:
@@ -170,7 +179,9 @@ def _variant(space: Space, owners: dict[str, Any], local: np.ndarray, cells: np.
         for owner, component in (("world", world), ("learner", learner))
         for path, leaf in jax.tree.leaves_with_path(component)
     ]
-    return Variant(world, learner, cells, leaves, [not isinstance(x, float) for x in jax.tree.leaves((world, learner))])
+    return CellGroup(
+        world, learner, cells, leaves, [not isinstance(x, float) for x in jax.tree.leaves((world, learner))]
+    )
 
 
 def _checks_itself(value: Any) -> bool:

@@ -1,6 +1,6 @@
 """What a sweep keeps of each run, and the shapes that it takes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,16 +8,21 @@ import jax
 import numpy as np
 from jax import Array
 
-from batchq.core.conform import as_array
-from batchq.core.errors import BatchqError, unknown
-from batchq.core.program import Inputs, Program
-from batchq.core.recorders import Snapshot, Sum
-from batchq.core.scoring import STANDARD, WINDOW_COUNTS, Scoring
+from batchq.api.errors import BatchqError, unknown
+from batchq.api.recorders import Snapshot, Sum
+from batchq.api.scoring import STANDARD, WINDOW_COUNTS, Scoring
+from batchq.step.conform import as_array
+from batchq.step.program import Inputs, Program
 from batchq.store.layout import Column
-from batchq.sweeps import truth
+from batchq.sweeps import exact_metrics
 from batchq.sweeps.budget import Budget
 
-EXTRAS = ("visits", *truth.BY_NAME)
+Recorders = Mapping[str, Sum | Snapshot | exact_metrics.Exact]
+Record = str | Recorders | Sequence[str | Recorders]
+"""What `record` takes: extras by name, a {name: recorder} dict, or a list of both."""
+
+DTYPES = ("float64", "float32")
+EXTRAS = ("visits", *exact_metrics.BY_NAME)
 BUILT_IN = (
     *("seed", "state", "action", "step", "episode"),
     *("q", "v", "mean_reward", "steps_run", "diverged", "reward"),
@@ -29,14 +34,18 @@ BUILT_IN = (
 @dataclass(frozen=True)
 class Recording:
     keep_q: bool
+    dtype: str
+    """Of the learner's tables."""
     visits: bool
     sums: dict[str, Sum]
     snapshots: dict[str, Snapshot]
-    exact: dict[str, truth.Exact]
+    exact: dict[str, exact_metrics.Exact]
 
     @classmethod
-    def of(cls, record: Any, keep_q: Any) -> "Recording":
+    def of(cls, record: Any, keep_q: Any, dtype: Any) -> "Recording":
         """`record` is a list of extras by name, a {name: recorder} dict, or a list of both."""
+        if dtype not in DTYPES:
+            raise unknown("dtype", dtype, DTYPES)
         if not isinstance(keep_q, bool | np.bool_):
             raise BatchqError(f"keep_q must be true or false, got {keep_q!r}")
         extras: set[str] = set()
@@ -44,32 +53,34 @@ class Recording:
         for item in record if isinstance(record, list | tuple | set) else [record or {}]:
             if isinstance(item, Mapping):
                 for name, recorder in item.items():
-                    own = {name} if type(recorder) is type(truth.BY_NAME.get(name)) else set()
+                    own = {name} if type(recorder) is type(exact_metrics.BY_NAME.get(name)) else set()
                     _check_recorder(name, recorder, taken={*BUILT_IN, "learner", "config", *recorders} - own)
                     recorders[name] = recorder
-            elif isinstance(item, Snapshot | Sum | truth.Exact):
+            elif isinstance(item, Snapshot | Sum | exact_metrics.Exact):
                 raise BatchqError("a recorder needs a name: write record={'my_name': recorder}")
             elif item not in EXTRAS:
                 raise unknown("name in record", item, EXTRAS)
             else:
                 extras.add(item)
-        recorders = {name: r for name, r in truth.BY_NAME.items() if name in extras} | recorders
+        recorders = {name: r for name, r in exact_metrics.BY_NAME.items() if name in extras} | recorders
         return cls(
             keep_q=bool(keep_q),
+            dtype=dtype,
             visits="visits" in extras,
             sums={name: r for name, r in recorders.items() if isinstance(r, Sum)},
             snapshots={name: r for name, r in recorders.items() if isinstance(r, Snapshot)},
-            exact={name: r for name, r in recorders.items() if isinstance(r, truth.Exact)},
+            exact={name: r for name, r in recorders.items() if isinstance(r, exact_metrics.Exact)},
         )
 
     @property
-    def recorders(self) -> dict[str, Sum | Snapshot | truth.Exact]:
+    def recorders(self) -> dict[str, Sum | Snapshot | exact_metrics.Exact]:
         """Of the curves that were asked for."""
         return {**self.sums, **self.snapshots, **self.exact}
 
     @property
-    def names(self) -> list[str]:
-        return list(self.recorders)
+    def taken_names(self) -> list[str]:
+        """Those that a swept field cannot have."""
+        return [*BUILT_IN, *self.recorders]
 
     def read(self, program: Program, inputs: Inputs, memory: Any) -> dict[str, Array]:
         """One run's snapshots."""
@@ -106,7 +117,7 @@ class Recording:
 
 
 def _check_recorder(name: Any, recorder: Any, taken: set[str]) -> None:
-    if not isinstance(recorder, truth.Exact) and not (
+    if not isinstance(recorder, exact_metrics.Exact) and not (
         isinstance(recorder, Snapshot | Sum) and callable(recorder.function)
     ):
         raise BatchqError(f"record[{name!r}] must be bq.Snapshot(function) or bq.Sum(function), got {recorder!r}")

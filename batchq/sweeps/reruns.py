@@ -1,205 +1,219 @@
-"""Running stored runs again, to learn whether the code at hand gives their bits."""
+"""Running saved runs again, to learn whether the code at hand gives their bits."""
 
-import itertools
 import logging
-import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from batchq.core.threefry import key_of
+from batchq.step.threefry import key_of
+from batchq.store.base import SavedRuns
 from batchq.store.block import Block
-from batchq.store.comparing import closed_windows, disagreement
-from batchq.store.identity import Code, Doubt
-from batchq.store.resume import NoEvidence
-from batchq.store.saved import SavedRuns
-from batchq.sweeps.drive import Bar, drive
-from batchq.sweeps.executor import Executor, Task
-from batchq.sweeps.job import Job
-from batchq.sweeps.plan import Plan
-from batchq.sweeps.station import Placement
+from batchq.store.experiment import Doubt
+from batchq.store.layout import Column
+from batchq.sweeps.progress import Progress
+from batchq.sweeps.scheduler import Scheduler
+from batchq.sweeps.variant import Variant
+from batchq.sweeps.workers import Workers
 
-SAMPLE_SECONDS = 3.0  # after a block of each variant, a sample goes on for this long
-SAMPLE_BLOCK, SAMPLE_RUNS, SAMPLE_BYTES = 16, 4096, 2**25
+SAMPLE_SECONDS = 3.0  # after its first round, a sample goes on for this long
+CHECK_ALL_SECONDS = 30.0  # if all runs can be checked in this time, they are
+ROUND_RUNS = 16  # for each variant and thread
+MAX_SAMPLE_RUNS, MAX_SAMPLE_BYTES = 4096, 2**25
+# These follow from the other variables, and in runs of format version 1 they are estimates.
+_DERIVED = ("diverged", "window_episodes", "window_steps")
 log = logging.getLogger("batchq")
+
+ByVariant = list[tuple[Variant, Block]]
+
+
+class NoEvidence(Exception):
+    """No saved run has come far enough to be compared."""
 
 
 class _Differs(Exception):
-    """A run did not come out as it was stored."""
+    """A run did not come out as it was saved."""
 
 
 class Reruns:
-    """`seconds` is the time for each sample. If not `thorough`, a sample will do even for code that was edited."""
+    """Unless it is `thorough`, a sample will always do. `files` is how many share the time for checking."""
 
     def __init__(
-        self,
-        plan: Plan,
-        executor: Executor,
-        heed: Callable[[], None] = lambda: None,
-        progress: bool = False,
-        thorough: bool = True,
-        seconds: float | None = None,
+        self, variants: Sequence[Variant], workers: Workers, show: bool = False, thorough: bool = True, files: int = 1
     ) -> None:
-        self._plan, self._executor, self._heed = plan, executor, heed
-        self._progress, self._thorough = progress, thorough
-        self._seconds = SAMPLE_SECONDS if seconds is None else seconds
-        self._placements: dict[Job, Placement] = {}
-        self._again: dict[str, list[Block]] = {}
+        self._variants, self._workers = variants, workers
+        self._grid, self._budget = variants[0].grid, variants[0].budget
+        self._show, self._thorough, self._files = show, thorough, files
+        self._for_samples: Scheduler | None = None
+        self._samples_of_version_1: dict[str, list[Block]] = {}
 
-    def difference(self, stored: SavedRuns, doubt: Doubt) -> str | None:
-        """How a run differs, if one does."""
+    def difference(self, saved: SavedRuns, doubt: Doubt) -> str | None:
+        """How a run differs, if one does.
+
+        An edit may change only a few runs, so then all are checked. If it changes none, they are just what the new
+        code would have saved.
+        """
+        counts = [(len(block), block.finished) for block in saved.blocks()]
+        total = sum(count for count, _ in counts)
+        finished = sum(count for count, is_finished in counts if is_finished)
         try:
-            count = self._check_a_sample(stored)
-            if doubt.is_edited and self._thorough:
-                count = self._check_all(stored, doubt, count)
+            checked, seconds_a_run = self._check_a_sample(saved)
+            is_quick = finished * seconds_a_run <= CHECK_ALL_SECONDS / self._files
+            if self._thorough and checked < total and finished and (doubt.is_edited or is_quick):
+                message = "%s: %s, but a sample of its runs gives the same bits. Checking all %s."
+                log.warning(message, saved.place, doubt.reason, f"{finished:,}")
+                self._check_all(saved, finished)
+                checked = finished
         except _Differs as difference:
-            cause = doubt.reason if doubt.is_edited else "a world, learner or recorder has been edited"
+            self._for_samples = None  # it still has runs in hand
+            cause = doubt.reason if doubt.is_edited else f"{doubt.reason}, and the code at hand gives other numbers"
             return f"{cause}: {difference}"
-        if not count:
+        if not checked:
             raise NoEvidence
-        runs = "run was" if count == 1 else "runs were"
-        log.warning(
-            "%s: %s, so %s stored %s run again, and gave the same bits.", stored.place, doubt.reason, f"{count:,}", runs
-        )
+        message = "%s: %s, so %s of its %s runs were run again, and gave the same bits."
+        log.warning(message, saved.place, doubt.reason, f"{checked:,}", f"{total:,}")
         return None
 
-    def renewed(self, stored: SavedRuns) -> Iterator[Block]:
-        """The finished runs. Format version 1 left things out, so those that were run again come first."""
-        yield from self._again.get(stored.name, ())
-        needs_marks = _is_of_version_1(stored) and any(job.variant.world.has_masks for job in self._plan.jobs)
-        for block in _finished(stored):
-            yield from (_marked(*part) for part in self._by_job(block)) if needs_marks else [block]
+    def completed(self, saved: SavedRuns) -> SavedRuns:
+        """With what format version 1 left out: marks in the tables, and exact counts in the runs of the sample."""
+        if saved.layout.experiment.code.traced_with is not None:
+            return saved
 
-    def _check_a_sample(self, stored: SavedRuns) -> int:
-        samples = self._samples(stored)
-        again: list[Block] = []
-        for finished in (True, False):
-            if chosen := {job: sample for (job, kind), sample in samples.items() if kind == finished}:
-                self._run_a_sample(stored, chosen, again.append)
-        if _is_of_version_1(stored) and self._plan.layout.columns.keys() == stored.layout.columns.keys():
-            self._again[stored.name] = [block for block in again if block.finished]
-        return sum(map(len, again))
+        def blocks() -> Iterator[Block]:
+            yield from self._samples_of_version_1.get(saved.name, ())
+            for block in _finished_blocks(saved):
+                yield from (_marked(variant, part) for variant, part in self._by_variant(block))
 
-    def _samples(self, stored: SavedRuns) -> dict[tuple[Job, bool], Block]:
-        """For each job, some finished runs and some paused ones, from all over its cells and seeds."""
-        most = min(SAMPLE_RUNS, SAMPLE_BYTES // (stored.layout.run_bytes * len(self._plan.jobs)))
-        samples: dict[tuple[Job, bool], Block] = {}
-        for block in stored.blocks():
-            if not block.finished:
-                block = Block(block.cells, block.seeds, block.variables, {"used": block.state["used"]})
-                block = block[np.flatnonzero(closed_windows(block).any(axis=1))]
-            for job, part in self._by_job(block):
-                part = _shuffled(part, most)
-                earlier = samples.get((job, block.finished))
-                samples[job, block.finished] = part if earlier is None else _shuffled(earlier.joined(part), most)
-        return samples
+        return saved._replace(blocks=blocks)
 
-    def _run_a_sample(self, stored: SavedRuns, samples: dict[Job, Block], keep: Callable[[Block], None]) -> None:
-        """The jobs take turns, until the time is up."""
-        sizes = {job: self._size(job, min(len(sample), SAMPLE_BLOCK)) for job, sample in samples.items()}
-        deadline = math.inf
+    def _check_a_sample(self, saved: SavedRuns) -> tuple[int, float]:
+        """Gives the number of runs checked, and the seconds that one took after the first round, which compiles."""
+        if self._for_samples is None:
+            self._for_samples = Scheduler(self._workers, Progress(self._grid, self._budget), SAMPLE_SECONDS)
+        scheduler, size = self._for_samples, ROUND_RUNS * self._workers.threads
+        finished, paused = self._sample(saved, finished=True), self._sample(saved, finished=False)
 
-        def tasks() -> Iterator[Task]:
-            for turn in itertools.count():
-                parts = {job: x[turn * sizes[job] :][: sizes[job]] for job, x in samples.items()}
-                if not any(map(len, parts.values())) or (turn and time.monotonic() > deadline):
-                    return
-                yield from (Task(job, part, sizes[job]) for job, part in parts.items() if len(part))
+        again = self._compare(scheduler, saved, [(variant, block[:size]) for variant, block in paused])
+        again += self._compare(scheduler, saved, [(variant, block[:size]) for variant, block in finished])
+        in_first_round, started_at = sum(map(len, again)), time.monotonic()
+        for first in range(size, max((len(block) for _, block in finished), default=0), size):
+            again += self._compare(scheduler, saved, [(variant, x[first : first + size]) for variant, x in finished])
+            if time.monotonic() - started_at > SAMPLE_SECONDS / self._files:
+                break
 
-        def start_the_clock(block: Block) -> None:
-            nonlocal deadline
-            deadline = min(deadline, time.monotonic() + self._seconds)
-            keep(block)
-
-        self._compare(stored, tasks(), start_the_clock, show=False)
-
-    def _check_all(self, stored: SavedRuns, doubt: Doubt, sampled: int) -> int:
-        """An edit may change only a few runs. If it changes none, they are just what the new code would have stored."""
-        sizes = [(len(block), block.finished) for block in stored.blocks()]
-        total = sum(size for size, finished in sizes if finished)
-        if not total or sampled == sum(size for size, _ in sizes):
-            return sampled
-        log.warning(
-            "%s: %s, but a sample of its runs gives the same bits. Checking all %s.",
-            stored.place,
-            doubt.reason,
-            f"{total:,}",
+        has_all_variables = {name for variant in self._variants for name in variant.columns} == set(
+            saved.layout.columns
         )
-        share = math.ceil(total / len(self._plan.jobs) / self._executor.slots)
+        if saved.layout.experiment.code.traced_with is None and has_all_variables:
+            self._samples_of_version_1[saved.name] = [block for block in again if block.finished]
+        checked = sum(map(len, again))
+        later = checked - in_first_round
+        return checked, (time.monotonic() - started_at) / later if later else np.inf
 
-        def tasks() -> Iterator[Task]:
-            for block in _finished(stored):
-                for job, part in self._by_job(block):
-                    size = self._size(job, share)
-                    yield from (Task(job, part[at : at + size], size) for at in range(0, len(part), size))
+    def _sample(self, saved: SavedRuns, finished: bool) -> ByVariant:
+        """For each variant, runs from all over its cells and seeds."""
+        most = min(MAX_SAMPLE_RUNS, MAX_SAMPLE_BYTES // (saved.layout.run_bytes * len(self._variants)))
+        samples: dict[Variant, Block] = {}
+        for block in saved.blocks() if finished or saved.key is not None else ():
+            if block.finished != finished:
+                continue
+            if not finished:
+                has_a_window = np.flatnonzero(block.closed_windows().any(axis=1))
+                block = replace(block, state={"used": block.state["used"]})[has_a_window]
+            for variant, part in self._by_variant(block):
+                samples[variant] = _shuffled(samples.get(variant, Block.empty()).joined(_shuffled(part, most)), most)
+        return list(samples.items())
 
-        self._compare(stored, tasks(), lambda _: None, show=self._progress)
-        return total
-
-    def _compare(self, stored: SavedRuns, tasks: Iterable[Task], keep: Callable[[Block], None], show: bool) -> None:
-        """Run the tasks' blocks from their start. `keep` gets each once it is seen to agree."""
-        originals: dict[tuple[int, int], Block] = {}
-
-        def from_the_start() -> Iterator[Task]:
-            for task in tasks:
-                originals[task.block.key] = task.block
-                yield task._replace(block=Block(task.block.cells, task.block.seeds))
-
-        def goes_on(again: Block) -> bool:
-            """A run that was stored part-way is judged by the windows that a short time allows."""
-            return not again.finished and (originals[again.key].finished or not closed_windows(again).any())
-
-        def compare(again: Block) -> None:
-            if found := disagreement(originals[again.key], again, stored.layout.columns):
-                place = ", ".join(filter(None, [f"seed {found.seed}", self._plan.grid.label(found.cell)]))
-                raise _Differs(f"run again, {place} gives another {found.variable}")
-
-        def is_done(again: Block) -> bool:
-            if goes_on(again):
-                return False
-            del originals[again.key]
-            keep(again)
-            return True
-
-        bar = Bar(self._plan, 0, show)
-        with bar.display:
-            drive(self._plan, self._executor, from_the_start(), compare, bar, SAMPLE_SECONDS, self._heed, is_done)
-
-    def _size(self, job: Job, runs: int) -> int:
-        """Of a block that is to hold some runs."""
-        if not self._placements:
-            self._executor.open(self._plan.jobs)
-        if job not in self._placements:
-            self._placements[job] = self._executor.place(
-                job, max(SAMPLE_BLOCK, self._plan.runs // len(self._plan.jobs))
+    def _check_all(self, saved: SavedRuns, total: int) -> None:
+        """A batch at a time, to save memory."""
+        self._for_samples = None  # the workers will choose their engines again
+        with Progress(self._grid, self._budget, total, show=self._show) as progress:
+            scheduler, batch = (
+                Scheduler(self._workers, progress),
+                {variant: Block.empty() for variant in self._variants},
             )
-        _, largest, multiple = self._placements[job]
-        return math.ceil(min(runs, largest) / multiple) * multiple
+            for block in _finished_blocks(saved):
+                for variant, part in self._by_variant(block):
+                    batch[variant] = batch[variant].joined(part)
+                if sum(map(len, batch.values())) * saved.layout.run_bytes >= MAX_SAMPLE_BYTES:
+                    self._compare(scheduler, saved, list(batch.items()))
+                    batch = dict.fromkeys(batch, Block.empty())
+            self._compare(scheduler, saved, list(batch.items()))
 
-    def _by_job(self, block: Block) -> Iterator[tuple[Job, Block]]:
-        for job in self._plan.jobs:
-            if (own := np.isin(block.cells, job.variant.cells)).any():
-                yield job, block if own.all() else block[own]
+    def _compare(self, scheduler: Scheduler, saved: SavedRuns, originals: ByVariant) -> list[Block]:
+        """Run some runs from their start, and give them as they came out. They are all finished, or all paused."""
+        by_run: dict[tuple[int, int], tuple[Block, int]] = {}
+        for variant, block in originals:
+            if block:
+                scheduler.add(variant, [block.as_new()], len(block))
+                by_run |= {run: (block, row) for row, run in enumerate(_runs_of(block))}
+
+        checked = []
+        for again in scheduler:
+            runs = _runs_of(again)
+            original = by_run[runs[0]][0][np.array([by_run[run][1] for run in runs])]
+            if found := disagreement(original, again, saved.layout.columns):
+                name, row = found
+                place = ", ".join(filter(None, [f"seed {again.seeds[row]}", self._grid.label(again.cells[row])]))
+                raise _Differs(f"run again, {place} gives another {name}")
+            if again.finished:
+                checked.append(again)
+            elif not original.finished and again.closed_windows().any():  # a paused run is judged by its start
+                scheduler.drop(again)
+                checked.append(again)
+        return checked
+
+    def _by_variant(self, block: Block) -> Iterator[tuple[Variant, Block]]:
+        for variant in self._variants:
+            is_its = np.isin(block.cells, variant.cells)
+            if is_its.any():
+                yield variant, block if is_its.all() else block[is_its]
 
 
-def _finished(stored: SavedRuns) -> Iterator[Block]:
-    return (block for block in stored.blocks() if block.finished)
+def disagreement(first: Block, second: Block, columns: dict[str, Column]) -> tuple[str, int] | None:
+    """The first variable and row in which two copies of some runs differ.
+
+    Where one is paused, only the windows that both have closed count.
+    """
+    are_finished = first.finished and second.finished
+    names = [name for name in columns if name in first.variables and name in second.variables and name not in _DERIVED]
+    for name in names if are_finished else [name for name in names if columns[name].is_curve]:
+        ours, theirs = (columns[name].fitted(block.variables[name], len(block)) for block in (first, second))
+        is_same = _is_same(name, columns[name], ours, theirs)
+        if not are_finished:
+            is_closed = first.closed_windows() & second.closed_windows()
+            is_same = is_same.reshape(*is_closed.shape, -1).all(axis=2) | ~is_closed
+        if not is_same.all():
+            return name, int(is_same.reshape(len(first), -1).all(axis=1).argmin())
+    return None
 
 
-def _is_of_version_1(stored: SavedRuns) -> bool:
-    return Code.of(stored.layout).traced_with is None
+def _is_same(name: str, column: Column, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    is_same = (ours == theirs) | ((ours != ours) & (theirs != theirs))
+    if name == "q":  # format version 1 did not mark forbidden actions
+        is_same |= np.isneginf(ours) | np.isneginf(theirs)
+    if column.attributes.get("over_windows") == "last":  # an exact recorder's last digits depend on the machine's BLAS
+        is_same |= np.isclose(ours, theirs, rtol=1e-9, atol=1e-12)
+    return np.asarray(is_same)
+
+
+def _finished_blocks(saved: SavedRuns) -> Iterator[Block]:
+    return (block for block in saved.blocks() if block.finished)
+
+
+def _runs_of(block: Block) -> list[tuple[int, int]]:
+    return list(zip(block.cells.tolist(), block.seeds.tolist(), strict=True))
 
 
 def _shuffled(block: Block, most: int) -> Block:
-    """Some of its runs, in an order that depends only on their cells and seeds."""
+    """Some of its runs, each once, in an order that depends only on their cells and seeds."""
     high, low = key_of(block.seeds ^ (block.cells << 40))
     _, order = np.unique(high.astype(np.uint64) << np.uint64(32) | low, return_index=True)
     return block[order[: max(1, most)]]
 
 
-def _marked(job: Job, block: Block) -> Block:
-    if "q" not in job.columns or "q" not in block.variables:
+def _marked(variant: Variant, block: Block) -> Block:
+    if "q" not in variant.columns:
         return block
-    return replace(block, variables=block.variables | {"q": job.masked(block.variables["q"], job.positions(block))})
+    return replace(block, variables=block.variables | {"q": variant.mark_forbidden(block.variables["q"], block)})

@@ -8,18 +8,18 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from batchq.core import portable
-from batchq.core.conform import as_scalar
-from batchq.core.errors import BatchqError
-from batchq.core.faults import FirstFault
-from batchq.core.fields import whole_number
-from batchq.core.learner import Learner, Transition
-from batchq.core.program import Inputs, Program, check_role, step_limit
-from batchq.core.sampler import blocks, in_order
-from batchq.core.step import Rules, Run
-from batchq.core.threefry import key_of
-from batchq.core.world import World
+from batchq.api.errors import BatchqError
+from batchq.api.fields import whole_number
+from batchq.api.learner import Learner, Transition
+from batchq.api.world import World
 from batchq.exact import masks
+from batchq.step.conform import as_scalar
+from batchq.step.faults import FirstFault
+from batchq.step.program import Inputs, check_role, step_limit, trace_program
+from batchq.step.sampler import blocks, in_order
+from batchq.step.step import Rules, Run
+from batchq.step.threefry import key_of
+from batchq.tracing import portable
 
 
 class Rollout(NamedTuple):
@@ -60,7 +60,7 @@ def rollout(
     for path in world.axes() | learner.axes():
         raise BatchqError(f"rollout makes one run, but {'.'.join(path)} is a list: use bq.sweep, or jax.vmap")
     steps = whole_number("steps", steps, 1, 2**31 - 1)
-    program = Program(
+    program = trace_program(
         world, learner, Rules(jnp.result_type(dtype), max_episode_steps=step_limit(world, max_episode_steps))
     )
     if isinstance(seed, jax.core.Tracer):

@@ -1,43 +1,31 @@
 """`sweep`: the library's front door."""
 
-import contextlib
-import functools
-import logging
-import math
 import os
-import sys
-import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
 
-from batchq.core.errors import BatchqError, RunWarning, unknown
-from batchq.core.learner import Learner
-from batchq.core.world import World
-from batchq.engines import devices
-from batchq.engines.choose import ENGINES
-from batchq.store.destination import Unwritable, writable
-from batchq.store.loading import NotSaved
-from batchq.store.memory import InMemory
-from batchq.store.progress import Progress
-from batchq.store.resume import OnDisk
-from batchq.sweeps.drive import Bar, drive
-from batchq.sweeps.executor import Executor
-from batchq.sweeps.plan import Plan
-from batchq.sweeps.reruns import Reruns
-from batchq.sweeps.signals import stoppable
-from batchq.sweeps.threads import Threads
-from batchq.sweeps.troubles import warnings_about
-from batchq.sweeps.work import Work, check_room
+from batchq.api.learner import Learner
+from batchq.api.world import World
+from batchq.store.base import MemoryStore
+from batchq.store.file_store import FileStore
+from batchq.store.files import writable
+from batchq.sweeps import capacity
+from batchq.sweeps.budget import Budget, seed_list
+from batchq.sweeps.grid import Grid
+from batchq.sweeps.progress import Progress
+from batchq.sweeps.recording import Record, Recording
+from batchq.sweeps.result_layout import result_layout
+from batchq.sweeps.resume import reuse_saved_runs
+from batchq.sweeps.scheduler import Scheduler
+from batchq.sweeps.signals import raising_on_signals
+from batchq.sweeps.variant import trace_variants
+from batchq.sweeps.warnings import warn_about
+from batchq.sweeps.workers import choose_workers
 
 if TYPE_CHECKING:
     import xarray as xr
-
-SAVE_SECONDS = 20.0  # how long a block runs before it comes back to be saved
-log = logging.getLogger("batchq")
 
 
 def sweep(
@@ -49,7 +37,7 @@ def sweep(
     episodes: int | None = None,
     max_episode_steps: int | None = None,
     windows: int | Sequence[int] = 100,
-    record: Any = (),
+    record: Record = (),
     keep_q: bool = True,
     engine: str = "auto",
     device: Any = "auto",
@@ -89,69 +77,34 @@ def sweep(
         executor: a Dask client, whose workers then do the runs.
         progress: whether to show a bar, on a terminal or in a notebook.
     """
-    options = dict(locals())
-    with contextlib.closing(executor_for(options)) as workers, jax.enable_x64(True):
-        plan = Plan(world, learner, options)
-        if out is None:
-            result = _in_memory(plan, workers, progress)
-        else:
-            result = _on_disk(plan, workers, progress, writable(out), overwrite)
-    _warn(plan, result)
+    budget = Budget.of(steps, episodes, windows, max_episode_steps)
+    recording = Recording.of(record, keep_q, dtype)
+    grid = Grid(world, learner, recording.taken_names)
+    all_seeds = seed_list(seeds)
+    workers = choose_workers(engine, device, threads, executor)
+    store = MemoryStore() if out is None else FileStore(writable(out), overwrite)
+
+    with jax.enable_x64(True), raising_on_signals(out is not None), workers, store:
+        capacity.check_before_tracing(grid, all_seeds, budget, store.out)
+        variants = trace_variants(grid, budget, recording)  # each is some cells that share their compiled code
+        layout = result_layout(variants, all_seeds)
+        store.expect(layout)
+        reuse_saved_runs(store, variants, workers, progress)
+        missing = store.missing()
+
+        with Progress.of_sweep(grid, budget, missing, show=progress) as shown:
+            scheduler = Scheduler(workers, shown, store.checkpoint_seconds)
+            scheduler.add_missing(variants, layout, missing)
+            capacity.check(layout, missing, scheduler.working_bytes, store.out)
+            store.start(scheduler.attributes)
+            try:
+                for block in scheduler:
+                    store.put(block)
+            except (KeyboardInterrupt, SystemExit):
+                for block in scheduler.pause():
+                    store.put(block)
+                raise
+        result = store.finish()
+
+    warn_about(result, variants)
     return result
-
-
-def _warn(plan: Plan, result: "xr.Dataset") -> None:
-    can_terminate = any(job.program.can_terminate for job in plan.jobs)
-    for message in warnings_about(result, can_terminate, any(job.has_default_limit for job in plan.jobs)):
-        warnings.warn(message, RunWarning, stacklevel=3)
-
-
-def executor_for(options: dict[str, Any]) -> Executor:
-    engine, device, threads, client = (options[name] for name in ("engine", "device", "threads", "executor"))
-    if engine not in ENGINES:
-        raise unknown("engine", engine, ENGINES)
-    if client is None:
-        return Threads(devices.workers(device, threads), engine)
-    if "distributed" not in sys.modules or not isinstance(client, sys.modules["distributed"].Client):
-        raise BatchqError(f"executor must be a Dask client, as from dask.distributed.Client(address), got {client!r}")
-    if threads is not None:
-        raise BatchqError("with an executor, each worker has its own threads: leave threads out")
-    from batchq.sweeps.cluster import Cluster
-
-    return Cluster(client, engine, device)
-
-
-def _in_memory(plan: Plan, executor: Executor, progress: bool) -> "xr.Dataset":
-    check_room(plan.runs, plan.least_bytes, None)
-    work = Work(plan, executor, None)
-    work.check_room(None)
-    result = InMemory(replace(plan.layout, attributes=plan.layout.attributes | work.attributes))
-    bar = Bar(plan, 0, progress)
-    with bar.display:
-        drive(plan, executor, work.tasks(), result.keep, bar, SAVE_SECONDS if executor.remote else math.inf)
-    return result.dataset()
-
-
-def _on_disk(plan: Plan, executor: Executor, progress: bool, out: Path, overwrite: bool) -> "xr.Dataset":
-    folder = Progress(out)
-    with stoppable() as heed, folder.claimed():
-        check_room(plan.runs, 0 if out.exists() else plan.least_bytes, out)
-        saved = OnDisk(folder, plan.layout, plan.state_key, overwrite, Reruns(plan, executor, heed, progress))
-        done, begun = int(saved.done.sum()), sum(rows.size for rows in saved.part_way.values())
-        if done or begun:
-            more = f", and {begun:,} are part-way" if begun else ""
-            log.info("%s of %s runs are saved already%s.", f"{done:,}", f"{plan.runs:,}", more)
-        if (complete := saved.complete()) is not None:
-            return complete
-        work = Work(plan, executor, saved)
-        work.check_room(out)
-        bar = Bar(plan, done * plan.budget.total + saved.used, progress)
-        compute = functools.partial(drive, plan, executor, work.tasks(), saved.keep, bar, SAVE_SECONDS, heed)
-        try:
-            with bar.display:
-                return saved.fill(work.attributes, compute)
-        except Unwritable as error:
-            raise NotSaved(f"{error}. What was saved is kept, and the same sweep carries on from there", out) from None
-        except (KeyboardInterrupt, SystemExit):
-            log.warning("Stopped. The same sweep carries on from what is saved in %s", folder.folder)
-            raise

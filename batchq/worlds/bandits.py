@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from batchq.core.chance import Chance
-from batchq.core.fields import Finite, Range
-from batchq.core.world import Step, World
+from batchq.api.chance import Chance
+from batchq.api.fields import Finite, Range
+from batchq.api.world import Step, World
 
 A, B, END = range(3)
 

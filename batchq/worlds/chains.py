@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from batchq.core.chance import Chance
-from batchq.core.fields import Probability, Range
-from batchq.core.threefry import key_of
-from batchq.core.world import Step, World
+from batchq.api.chance import Chance
+from batchq.api.fields import Probability, Range
+from batchq.api.world import Step, World
+from batchq.step.threefry import key_of
 
 
 class _Line(World):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from batchq.core.errors import BatchqError
+from batchq.api.errors import BatchqError
 
 FLOOR = ".Ff"
 BLANK = " "

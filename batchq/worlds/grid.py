@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from batchq.core.chance import Chance
-from batchq.core.errors import BatchqError
-from batchq.core.fields import Finite, Probability
-from batchq.core.world import Step, World
+from batchq.api.chance import Chance
+from batchq.api.errors import BatchqError
+from batchq.api.fields import Finite, Probability
+from batchq.api.world import Step, World
 from batchq.worlds import drawings
 
 UP, RIGHT, DOWN, LEFT = range(4)

@@ -9,9 +9,9 @@ from typing import Annotated
 import jax.numpy as jnp
 from jax import Array
 
-from batchq.core.chance import Chance
-from batchq.core.fields import Range
-from batchq.core.world import Step
+from batchq.api.chance import Chance
+from batchq.api.fields import Range
+from batchq.api.world import Step
 from batchq.worlds.grid import Cell, GridWorld
 
 _PLAIN_GOAL = (("G", Cell(terminal=True)),)

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import jax.numpy as jnp
 from jax import Array
 
-from batchq.core.chance import Chance
-from batchq.core.checked import CheckedWorld
-from batchq.core.fields import Range
-from batchq.core.world import Step, World
+from batchq.api.chance import Chance
+from batchq.api.fields import Range
+from batchq.api.world import Step, World
+from batchq.step.checked import CheckedWorld
 
 
 class WithMemory(World):

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from batchq.core.calls import Call
-from batchq.core.chance import Chance
-from batchq.core.errors import BatchqError
-from batchq.core.fields import Range
-from batchq.core.world import Step, World
+from batchq.api.calls import Call
+from batchq.api.chance import Chance
+from batchq.api.errors import BatchqError
+from batchq.api.fields import Range
+from batchq.api.world import Step, World
 from batchq.worlds.transitions import Entries, Namer, by_numbers, check_size
 
 _START_TOLERANCE = 2e-3  # so that three times 0.333 will do

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from batchq.core.chance import Chance
-from batchq.core.fields import Probability, Range
-from batchq.core.world import Step, World
+from batchq.api.chance import Chance
+from batchq.api.fields import Probability, Range
+from batchq.api.world import Step, World
 
 DOWN, STAY, UP = range(3)
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchq.core.errors import BatchqError
+from batchq.api.errors import BatchqError
 
 MAX_PAIRS, MAX_ENTRIES = 10_000_000, 20_000_000
 SUM_TOLERANCE = 2e-4

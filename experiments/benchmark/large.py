@@ -21,7 +21,7 @@ import psutil
 import batchq as bq
 from batchq.engines.fused.engine import FusedOnCpu
 from batchq.engines.limits import cores
-from batchq.store.resume import OnDisk
+from batchq.store.file_store import FileStore
 
 NEAL = Path(__file__).resolve().parents[1] / "neal_track.toml"
 ROUNDS = 3
@@ -61,23 +61,22 @@ def saving():
         "1,000,000 runs of 100,000 steps": (10, 10**6, 100_000),
         "1,000,000 runs of 20,000 steps": (10, 10**6, 20_000),
     }
-    spent, fill, keep = [], OnDisk.fill, OnDisk.keep
+    spent = []
 
-    def timed(function, sign=1, clock=time.perf_counter):
+    def timed(function, clock=time.perf_counter):
         def call(*arguments):
             began = clock()
             result = function(*arguments)
-            spent.append(sign * (clock() - began))
+            spent.append(clock() - began)
             return result
 
         return call
 
-    def fill_less_computing(self, attributes, compute):
-        return timed(fill)(self, attributes, timed(compute, sign=-1))
-
+    saving = {name: timed(getattr(FileStore, name)) for name in ("start", "finish")}
+    saving["put"] = timed(FileStore.put, clock=time.thread_time)
     learner = bq.learners.ExpectedSarsa()
     bq.sweep(bq.worlds.Track(), learner, seeds=1, steps=1, out="a.nc")  # for the imports
-    with mock.patch.multiple(OnDisk, fill=fill_less_computing, keep=timed(keep, clock=time.thread_time)):
+    with mock.patch.multiple(FileStore, **saving):
         for name, (size, seeds, steps) in cases.items():
             spent.clear()
             Path("a.nc").unlink()
@@ -132,7 +131,7 @@ def blocks():
     def seconds(count):
         before = [sum(process.cpu_times()[:2]) for process in (scheduler, psutil.Process())]
         options = {"seeds": count * runs, "steps": 100, "executor": client, "out": "a.nc"}
-        with mock.patch("batchq.sweeps.work.REMOTE_STEPS", runs * 100):
+        with mock.patch("batchq.sweeps.dask.LARGE_ENOUGH_STEPS", runs * 100):
             bq.sweep(bq.worlds.Track(), bq.learners.ExpectedSarsa(), **options).close()
         after = [sum(process.cpu_times()[:2]) for process in (scheduler, psutil.Process())]
         Path("a.nc").unlink()

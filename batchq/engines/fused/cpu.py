@@ -33,13 +33,13 @@ _FLUSH_TO_ZERO = {
     ),
 }
 _WRAPPER = """
-define void @advance_all({pointers}, i64 %runs, ptr %lengths, i64 %legs) {{
+define void @advance_all({pointers}, i64 %runs, ptr %lengths, i64 %segments) {{
 entry:
   {enter}
   br label %group
 group:
   %first = phi i64 [0, %entry], [%next_first, %group]
-  call void @legs({pointers}, i64 %runs, ptr %lengths, i64 %legs, i64 %first)
+  call void @segments({pointers}, i64 %runs, ptr %lengths, i64 %segments, i64 %first)
   %next_first = add i64 %first, {lanes}
   %more_runs = icmp slt i64 %next_first, %runs
   br i1 %more_runs, label %group, label %done
@@ -132,5 +132,5 @@ class OnCpu(Launcher):
         memory = leaf.base if ours else laid_out(slot, leaf)
         return memory, slot.view(memory[0])
 
-    def _launch(self, pointers: list[int], runs: int, lengths: int, legs: int) -> None:
-        self._function(*pointers, runs, lengths, legs)
+    def _launch(self, pointers: list[int], runs: int, lengths: int, segments: int) -> None:
+        self._function(*pointers, runs, lengths, segments)

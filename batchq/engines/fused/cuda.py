@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from batchq.core.errors import BatchqError
+from batchq.api.errors import BatchqError
 from batchq.engines.fused.cpu import LOCK, Machine
 from batchq.engines.fused.kernel import Kernel, Slot, Target
 from batchq.engines.fused.launch import Launcher, laid_out
@@ -17,12 +17,12 @@ _SMALL_TABLE = 128  # cells
 _NVPTX = Machine("nvptx64-nvidia-cuda", "sm_70", "+ptx70")
 
 ONE_THREAD = """
-define internal void @one_thread({pointers}, i64 %runs, ptr %lengths, i64 %legs, i64 %first) #0 {{
+define internal void @one_thread({pointers}, i64 %runs, ptr %lengths, i64 %segments, i64 %first) #0 {{
 entry:
   %inside = icmp slt i64 %first, %runs
   br i1 %inside, label %run, label %done
 run:
-  call void @legs({pointers}, i64 %runs, ptr %lengths, i64 %legs, i64 %first)
+  call void @segments({pointers}, i64 %runs, ptr %lengths, i64 %segments, i64 %first)
   br label %done
 done:
   ret void
@@ -30,13 +30,13 @@ done:
 attributes #0 = {{ alwaysinline nounwind }}
 """
 _ENTRY = """
-define ptx_kernel void @advance_all({pointers}, i64 %runs, ptr %lengths, i64 %legs) {{
+define ptx_kernel void @advance_all({pointers}, i64 %runs, ptr %lengths, i64 %segments) {{
   %block = call i32 @llvm.nvvm.read.ptx.sreg.ctaid.x()
   %thread = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()
   %before = mul i32 %block, {threads}
   %index = add i32 %before, %thread
   %first = zext i32 %index to i64
-  call void @one_thread({pointers}, i64 %runs, ptr %lengths, i64 %legs, i64 %first)
+  call void @one_thread({pointers}, i64 %runs, ptr %lengths, i64 %segments, i64 %first)
   ret void
 }}
 """
@@ -142,5 +142,5 @@ class OnCard(Launcher):
             leaf = Resident(slot, self._place(laid_out(slot, leaf)), len(leaf))
         return leaf.memory, leaf
 
-    def _launch(self, pointers: list[int], runs: int, lengths: int, legs: int) -> None:
-        self._card.launch(self._function, runs, [*pointers, runs, lengths, legs])
+    def _launch(self, pointers: list[int], runs: int, lengths: int, segments: int) -> None:
+        self._card.launch(self._function, runs, [*pointers, runs, lengths, segments])

@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from batchq.core.program import Inputs, Limit, Program
-from batchq.core.sampler import blocks, in_order
-from batchq.core.step import Run
 from batchq.engines.base import Advance, Engine
 from batchq.engines.fused import cuda
 from batchq.engines.fused.cpu import Machine, OnCpu
 from batchq.engines.fused.kernel import Loop, Target
 from batchq.engines.fused.launch import Launcher
+from batchq.step.program import Inputs, Limit, Program
+from batchq.step.sampler import blocks, in_order
+from batchq.step.step import Run
 
 LANES = 16  # beats 8 and 32, with AVX2 and with AVX-512
 
@@ -49,7 +49,7 @@ class _Fused(Engine):
 
     def __init__(self, program: Program, lockstep: bool, target: Target) -> None:
         self.multiple, self.kernel, self._lockstep = target.lanes, loop_of(program, lockstep).kernel(target), lockstep
-        self.most_legs = 1 + 512 // sum(slot.size for slot in self.kernel.carried if not slot.table)
+        self.max_segments = 1 + 512 // sum(slot.size for slot in self.kernel.carried if not slot.table)
         paths = jax.tree.leaves_with_path(program.shapes)
         self._sums = [index for index, (path, _) in enumerate(paths) if path[0].name == "sums"]
 
@@ -62,10 +62,10 @@ class _Fused(Engine):
     def compile(self, inputs: Inputs, run: Run, device: Any) -> Advance:
         launcher = self._launcher(device)
 
-        def advance(inputs: Inputs, run: Run, limit: Limit, legs: list[int]) -> list[Run]:
+        def advance(inputs: Inputs, run: Run, limit: Limit, segments: list[int]) -> list[Run]:
             leaves, structure = jax.tree.flatten(run)
             fixed = jax.tree.leaves(_fixed(inputs, limit, self._lockstep))
-            return [jax.tree.unflatten(structure, after) for after in launcher(fixed, leaves, legs, self._sums)]
+            return [jax.tree.unflatten(structure, after) for after in launcher(fixed, leaves, segments, self._sums)]
 
         return advance
 
@@ -88,7 +88,7 @@ class FusedOnCard(_Fused):
     def __init__(self, program: Program, lockstep: bool, device: Any) -> None:
         super().__init__(program, lockstep, cuda.target(max(x.size for x in jax.tree.leaves(program.shapes))))
         self.block_bytes = cuda.Card(device.local_hardware_id).free_bytes() // 4  # JAX holds the rest of the card
-        self.most_legs = min(self.most_legs, 8)
+        self.max_segments = min(self.max_segments, 8)
 
     def _launcher(self, device: Any) -> Launcher:
         return cuda.OnCard(self.kernel, cuda.Card(device.local_hardware_id))

@@ -1,8 +1,9 @@
-"""A loop over a step as one LLVM function, `@advance`, and where it expects its arrays. `@legs` calls it for each leg.
+"""A loop over a step as one LLVM function, `@advance`, and where it expects its arrays.
 
+`@segments` calls it for each segment.
 It advances the runs from `%first` on, one to a lane, by `%steps` steps. Tables change in place. Every other
-leaf is read from row `%leg` of one array and written to that row of another, so that a caller can take a
-group of runs through many legs while their tables are in the cache, and still see how each leg ended.
+leaf is read from row `%segment` of one array and written to that row of another, so that a caller can take a
+group of runs through many segments while their tables are in the cache, and still see how each segment ended.
 """
 
 import math
@@ -13,7 +14,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from batchq.core import portable
 from batchq.engines.base import Unsupported
 from batchq.engines.fused.arrays import each
 from batchq.engines.fused.ir import Builder, Vector
@@ -28,18 +28,19 @@ from batchq.engines.fused.memory import (
     stored_type,
     to_stored,
 )
+from batchq.tracing import portable
 
 _LEGS = """
-define internal void @legs({pointers}, i64 %runs, ptr %lengths, i64 %legs, i64 %first) alwaysinline nounwind {{
+define internal void @segments({pointers}, i64 %runs, ptr %lengths, i64 %segments, i64 %first) alwaysinline nounwind {{
 entry:
   br label %one_leg
 one_leg:
-  %leg = phi i64 [0, %entry], [%next_leg, %one_leg]
-  %length = getelementptr i64, ptr %lengths, i64 %leg
+  %segment = phi i64 [0, %entry], [%next_leg, %one_leg]
+  %length = getelementptr i64, ptr %lengths, i64 %segment
   %steps = load i64, ptr %length
   call void @advance({arguments})
-  %next_leg = add i64 %leg, 1
-  %more = icmp slt i64 %next_leg, %legs
+  %next_leg = add i64 %segment, 1
+  %more = icmp slt i64 %next_leg, %segments
   br i1 %more, label %one_leg, label %done
 done:
   ret void
@@ -92,12 +93,12 @@ class Kernel:
 
     @property
     def arguments(self) -> str:
-        return ", ".join([*self.pointers, "i64 %runs", "i64 %first", "i64 %leg", "i64 %steps"])
+        return ", ".join([*self.pointers, "i64 %runs", "i64 %first", "i64 %segment", "i64 %steps"])
 
     @property
     def text(self) -> str:
-        legs = _LEGS.format(pointers=", ".join(self.pointers), arguments=self.arguments)
-        return f"define internal void @advance({self.arguments}) #0 {{\n{self.body}\nret void\n}}\n" + legs
+        segments = _LEGS.format(pointers=", ".join(self.pointers), arguments=self.arguments)
+        return f"define internal void @advance({self.arguments}) #0 {{\n{self.body}\nret void\n}}\n" + segments
 
 
 class Loop:
@@ -138,12 +139,14 @@ class Loop:
             for i, x in enumerate(self._carry)
         ]
         given = [_load(b, slot, "0") for slot in fixed]
-        start = [_table(b, slot, i) if slot.table else _load(b, slot, "%leg") for i, slot in enumerate(carried)]
+        start = [_table(b, slot, i) if slot.table else _load(b, slot, "%segment") for i, slot in enumerate(carried)]
 
         def turn(carry: list[Any], number: str) -> list[Any]:
             for table in carry:
                 if isinstance(table, Table) and target.lanes > 1:
-                    fetch_ahead(b, table.buffer, b.pure(f"add i64 {number}, {b.pure('shl i64 %leg, 20')}"))  # in leg 0
+                    fetch_ahead(
+                        b, table.buffer, b.pure(f"add i64 {number}, {b.pure('shl i64 %segment, 20')}")
+                    )  # in segment 0
             # A step is one long chain of waits. The next step's random words are made in its gaps.
             first = b.size
             after, middle = lowering.call(self._step, *self._data, *given, *carry), b.size
@@ -160,20 +163,20 @@ class Loop:
         )
         for slot, value in zip(carried, after, strict=True):
             for cell, x in enumerate(() if slot.table else value.flat):
-                b.do(f"store {b.typed(to_stored(b, x))}, {_address(b, slot, slot.name + 'out', '%leg', cell)}")
+                b.do(f"store {b.typed(to_stored(b, x))}, {_address(b, slot, slot.name + 'out', '%segment', cell)}")
         return Kernel(b.text(), fixed, carried, [np.pad(cells, (0, SPARE)) for cells, _ in lowering.shared])
 
 
-def _address(b: Builder, slot: Slot, array: str, leg: str, cell: int) -> str:
-    row = b.pure(f"add i64 {b.pure(f'mul i64 {leg}, {slot.size}')}, {cell}")
+def _address(b: Builder, slot: Slot, array: str, segment: str, cell: int) -> str:
+    row = b.pure(f"add i64 {b.pure(f'mul i64 {segment}, {slot.size}')}, {cell}")
     offset = b.pure(f"add i64 {b.pure(f'mul i64 {row}, %runs')}, %first")
     pointer = b.pure(f"getelementptr {stored_type(slot.dtype)}, ptr {array}, i64 {offset}")
     return f"ptr {pointer}, align {slot.dtype.itemsize}"
 
 
-def _load(b: Builder, slot: Slot, leg: str) -> np.ndarray:
+def _load(b: Builder, slot: Slot, segment: str) -> np.ndarray:
     def one(cell: int) -> Vector:
-        loaded = b.let(f"load <{b.lanes} x {stored_type(slot.dtype)}>, {_address(b, slot, slot.name, leg, cell)}")
+        loaded = b.let(f"load <{b.lanes} x {stored_type(slot.dtype)}>, {_address(b, slot, slot.name, segment, cell)}")
         return from_stored(b, loaded, slot.dtype)
 
     return each(one, np.arange(slot.size).reshape(slot.shape))

@@ -28,15 +28,15 @@ class Launcher(ABC):
         """The memory of a table, which is reused if an earlier call gave the leaf out, and a leaf that shows it."""
 
     @abstractmethod
-    def _launch(self, pointers: list[int], runs: int, lengths: int, legs: int) -> None: ...
+    def _launch(self, pointers: list[int], runs: int, lengths: int, segments: int) -> None: ...
 
     def __call__(
-        self, fixed: list[Any], carry: list[Any], legs: Sequence[int], cleared: Collection[int] = ()
+        self, fixed: list[Any], carry: list[Any], segments: Sequence[int], cleared: Collection[int] = ()
     ) -> list[list[Any]]:
-        """A block's leaves after each leg. Tables change in place, and the `cleared` leaves restart from 0."""
-        kernel, runs, count = self.kernel, len(carry[0]), len(legs)
+        """A block's leaves after each segment. Tables change in place, and the `cleared` leaves restart from 0."""
+        kernel, runs, count = self.kernel, len(carry[0]), len(segments)
         shapes = [(runs, *slot.shape) for slot in kernel.fixed + kernel.carried]
-        if runs % self.lanes or not (runs and legs) or [x.shape for x in (*fixed, *carry)] != shapes:
+        if runs % self.lanes or not (runs and segments) or [x.shape for x in (*fixed, *carry)] != shapes:
             raise ValueError(f"a block must have the compiled shapes, and a multiple of {self.lanes} runs")
 
         places = [(self._place(laid_out(slot, leaf)), 0) for slot, leaf in zip(kernel.fixed, fixed, strict=True)]
@@ -55,7 +55,7 @@ class Launcher(ABC):
             outputs.append(result)
         places += [(memory, 0) for memory in self._shared]
 
-        lengths = self._place(np.array(legs, np.int64))
+        lengths = self._place(np.array(segments, np.int64))
         self._launch([self._address(memory) + offset for memory, offset in places], runs, self._address(lengths), count)
         by_leaf = [
             [output] * count if slot.table else [slot.view(row) for row in np.asarray(output)[1:]]

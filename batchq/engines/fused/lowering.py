@@ -15,14 +15,14 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from batchq.core import portable
-from batchq.core.jaxprs import bind, interpret, place_of
 from batchq.engines.base import Unsupported
 from batchq.engines.fused.arithmetic import RULES
 from batchq.engines.fused.arrays import FOLDS, REARRANGEMENTS, each
 from batchq.engines.fused.indexing import INDEXING, Window
 from batchq.engines.fused.ir import Builder, Vector
 from batchq.engines.fused.memory import Buffer, LastRow, NotInPlace, Table
+from batchq.tracing import portable
+from batchq.tracing.jaxprs import bind, interpret, place_of
 
 MAX_VECTORS = 512  # in one array
 MAX_INSTRUCTIONS = 30_000  # past this, LLVM takes longer than it saves

@@ -1,0 +1,237 @@
+"""What a component's field accepts. The annotation decides, never the value."""
+
+import enum
+import math
+import numbers
+import reprlib
+import types
+import typing
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+import jax
+import numpy as np
+
+from batchq.api.errors import BatchqError, unknown
+
+MAX_AXIS_LENGTH = 1_000_000
+_NUMPY_SCALARS = {np.floating: float, np.integer: int, np.bool_: bool, np.str_: str}
+
+
+@dataclass(frozen=True)
+class Range:
+    """The numbers that a field may hold, ends included: `Annotated[float, Range(0, 1)]`."""
+
+    low: float = -math.inf
+    high: float = math.inf
+
+    def check(self, name: str, value: float) -> None:
+        if abs(value) == math.inf:
+            raise BatchqError(f"{name} must be finite, got {value}")
+        if not self.low <= value <= self.high:
+            bounds = f"between {self.low} and {self.high}" if self.high < math.inf else f"at least {self.low}"
+            raise BatchqError(f"{name} must be {bounds}, got {value}")
+
+
+@dataclass(frozen=True)
+class Rank:
+    """How many dimensions an array field has. If it also takes a number, a list of fewer makes an axis."""
+
+    ndim: int
+
+
+Probability = Annotated[float, Range(0, 1)]
+Finite = Annotated[float, Range()]
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Values to sweep over, along a dimension with a name of your choice.
+
+    Fields that share a name are zipped instead of crossed, which is how to do a random search.
+    A plain list in a field is short for an `Axis` with no name: it takes the field's.
+    """
+
+    name: str | None
+    values: Any
+    static: bool = field(default=False, kw_only=True, repr=False)
+    """Whether each value is compiled apart, even if it is a float."""
+
+    def __repr__(self) -> str:
+        values = reprlib.repr(list(self.values))
+        return values if self.name is None else f"Axis({self.name!r}, {values})"
+
+
+def is_sequence(value: object) -> bool:
+    """Whether `value` holds several values, as a list, tuple, range or array does."""
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+
+
+def length(values: Any) -> int:
+    """`len`, even of a range that is too long for it."""
+    return max(0, -((values.start - values.stop) // values.step)) if isinstance(values, range) else len(values)
+
+
+def whole_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> int:
+    """`value` as an int within bounds. `1e6` is a whole number; `2.5` and `True` are not."""
+    value = _plain(value)
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0:
+        raise BatchqError(f"{name} must be a whole number, got {reprlib.repr(value)}")
+    value = math.floor(value)
+    Range(low, high).check(name, value)
+    return value
+
+
+def probability(name: str, value: Any) -> float:
+    """`value` as one float from 0 to 1."""
+    return Field.annotated(name, Probability).single(value)
+
+
+@dataclass(frozen=True)
+class Field:
+    """One field of a component: the types that its annotation admits, and their bounds."""
+
+    name: str
+    kinds: tuple[Any, ...]
+    choices: tuple[Any, ...]
+    bounds: Range | None
+    rank: int | None
+
+    @classmethod
+    def annotated(cls, name: str, annotation: Any, inherited: "Field | None" = None) -> "Field":
+        """A subclass that writes `alpha: float = 0.5` changes the default, and the field stays what it was."""
+        if inherited and (annotation in inherited.kinds or (annotation is str and inherited.choices)):
+            return inherited
+        parts = list(_parts(annotation))
+        return cls(
+            name,
+            kinds=tuple(kind for kind, _ in parts if kind not in (Literal, Range, Rank)),
+            choices=tuple(choice for kind, choice in parts if kind is Literal),
+            bounds=next((bounds for kind, bounds in parts if kind is Range), None),
+            rank=next((rank.ndim for kind, rank in parts if kind is Rank), None),
+        )
+
+    @property
+    def components(self) -> tuple[type, ...]:
+        return tuple(kind for kind in self.kinds if hasattr(kind, "__fields__"))
+
+    @property
+    def scalar(self) -> bool:
+        """Whether a list in this field makes an axis."""
+        simple = self.choices or self.components or {float, int, bool, str} & set(self.kinds)
+        return bool(simple) and not {np.ndarray, list, tuple} & set(self.kinds)
+
+    def traced(self, value: Any) -> bool:
+        """Whether `value` is an input of the compiled step, as opposed to a part of its code."""
+        traceable = self.components or float in self.kinds or np.ndarray in self.kinds
+        return bool(traceable) and value is not None and not isinstance(value, str)
+
+    def clean(self, value: Any) -> Any:
+        """`value` in the form that a component stores, or an error that says what is wrong with it."""
+        if isinstance(value, jax.core.Tracer):
+            if not self.traced(value):
+                raise BatchqError(f"{self.name} is static, so it cannot be traced by jit or vmap")
+            return value
+        if isinstance(value, Axis):
+            return self._axis(value)
+        if is_sequence(value) and (self.scalar or self._lists_alternatives(value)):
+            return self._axis(Axis(None, value))
+        return self.single(value)
+
+    def _lists_alternatives(self, values: Any) -> bool:
+        """Whether a sequence in an array field is an axis after all: of parts, or of numbers in place of a table."""
+        flat = length(values) > 0 and not any(map(is_sequence, values[:1]))
+        return flat and ((self.rank or 1) > 1 or any(isinstance(value, self.components) for value in values[:1]))
+
+    def _axis(self, axis: Axis) -> Axis:
+        if not (self.scalar or self.rank or self.components):
+            raise BatchqError(f"{self.name} is data that all runs share, so it cannot be swept")
+        if axis.name is not None and not (isinstance(axis.name, str) and axis.name.isidentifier()):
+            raise BatchqError(f"{self.name}: an Axis needs a name such as 'config', got {axis.name!r}")
+        if not is_sequence(axis.values):
+            raise BatchqError(f"{self.name}: an Axis needs a list of values, got {axis.values!r}")
+        if length(axis.values) == 0:
+            raise BatchqError(f"{self.name} is an empty list: give at least one value")
+        if length(axis.values) > MAX_AXIS_LENGTH:
+            raise BatchqError(f"{self.name} has {length(axis.values):,} values; the limit is {MAX_AXIS_LENGTH:,}")
+        values = axis.values.tolist() if hasattr(axis.values, "tolist") else axis.values
+        values = tuple(self.single(value) for value in values)
+        if any(isinstance(value, np.ndarray) for value in values):
+            raise BatchqError(f"{self.name} cannot be swept over arrays: make a dict of learners instead")
+        return Axis(axis.name, values)
+
+    def single(self, value: Any) -> Any:
+        value = _plain(value)
+        if (value is None and types.NoneType in self.kinds) or isinstance(value, self.components):
+            return value
+        if np.ndarray in self.kinds:
+            number = float in self.kinds and isinstance(value, numbers.Real)
+            return self._number(value) if number else self._array(value)
+        if not self.scalar:
+            return value
+        if isinstance(value, bool):
+            if bool in self.kinds:
+                return value
+        elif isinstance(value, numbers.Real) and {float, int} & set(self.kinds):
+            return self._number(value)
+        elif isinstance(value, str) and str in self.kinds:
+            return value
+        if isinstance(value, str | int | enum.Enum) and value in self.choices:
+            return value
+        if self.choices and isinstance(value, str):
+            raise unknown(self.name, value, map(str, self.choices))
+        words = {float: "a number", int: "a whole number", bool: "true or false", str: "text"}
+        wanted = [words.get(kind, f"a {kind.__name__}") for kind in self.kinds if kind is not types.NoneType]
+        wanted += map(repr, self.choices)
+        raise BatchqError(f"{self.name} must be {' or '.join(wanted)}, got {reprlib.repr(value)}")
+
+    def _number(self, value: Any) -> float | int:
+        if value != value:
+            raise BatchqError(f"{self.name} must be a number, got NaN")
+        value = float(value) if float in self.kinds else whole_number(self.name, value)
+        if self.bounds:
+            self.bounds.check(self.name, value)
+        return value
+
+    def _array(self, value: Any) -> np.ndarray:
+        try:
+            array = np.array(value)
+        except ValueError:
+            raise BatchqError(f"{self.name} must be an array, but its rows differ in length") from None
+        if array.dtype.kind not in "biuf":
+            raise BatchqError(f"{self.name} must be an array of numbers, got {reprlib.repr(value)}")
+        if np.isnan(array).any():
+            raise BatchqError(f"{self.name} holds NaN at {np.argwhere(np.isnan(array))[0].tolist()}")
+        if self.bounds and array.size:
+            self.bounds.check(self.name, array.min())
+            self.bounds.check(self.name, array.max())
+        array.flags.writeable = False
+        return array
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy or JAX scalar as a Python one."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def _parts(annotation: Any) -> Iterator[tuple[Any, Any]]:
+    """The types in an annotation as (type, None), with (Literal, choice), (Range, bounds) and (Rank, rank)."""
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    kind = origin or annotation
+    if origin is Annotated:
+        yield from _parts(arguments[0])
+        yield from ((type(extra), extra) for extra in arguments[1:] if isinstance(extra, Range | Rank))
+    elif origin in (typing.Union, types.UnionType):
+        for argument in arguments:
+            yield from _parts(argument)
+    elif origin is Literal:
+        yield from ((Literal, choice) for choice in arguments)
+    elif hasattr(kind, "__value__"):  # an alias made by a `type` statement, as NumPy's NDArray is
+        yield from _parts(kind.__value__)
+    elif isinstance(kind, enum.EnumType):
+        yield from ((Literal, choice) for choice in typing.cast(Any, kind))
+    elif isinstance(kind, type) and issubclass(kind, np.generic):
+        yield next((plain for base, plain in _NUMPY_SCALARS.items() if issubclass(kind, base)), kind), None
+    else:
+        yield (np.ndarray if kind is jax.Array else kind), None

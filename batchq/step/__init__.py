@@ -1,0 +1,1 @@
+"""One run as a pure function, with its random numbers and its checks."""

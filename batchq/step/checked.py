@@ -1,0 +1,66 @@
+"""A user's world, held to its contract while it is traced."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from batchq.api.chance import Chance
+from batchq.api.errors import BatchqError
+from batchq.api.fields import whole_number
+from batchq.api.world import Step, World
+from batchq.step.conform import as_array, as_index, as_scalar, conform
+
+
+class CheckedWorld:
+    """A world's methods, with what they return checked and put in a standard form."""
+
+    def __init__(self, world: World) -> None:
+        self.world, self.name = world, type(world).__name__
+        self.n_states, self.n_actions = self._size("n_states"), self._size("n_actions")
+
+    def _size(self, name: str) -> int:
+        if name not in dir(self.world):
+            raise BatchqError(f"{self.name} must define {name}, as an attribute or a property")
+        if isinstance(size := getattr(self.world, name), jax.core.Tracer):
+            raise BatchqError(f"{self.name}.{name} must not depend on a float field: annotate that field as int")
+        return whole_number(f"{self.name}.{name}", size, 1, 2**31 - 1)
+
+    def start(self, chance: Chance) -> Any:
+        state = self.world.start(chance)
+        if state is None:
+            raise BatchqError(f"{self.name}.start must return a state, got None")
+
+        def stored(leaf: Any) -> Array:  # a Python int is an int32, as actions are, whatever JAX's precision
+            return as_array(jnp.int32(leaf) if type(leaf) is int else leaf, f"the state from {self.name}.start")
+
+        return jax.tree.map(stored, state)
+
+    def restart(self, state: Any, chance: Chance) -> Any:
+        return conform(self.world.restart(state, chance), state, f"{self.name}.restart", "the state from start")
+
+    def step(self, state: Any, action: Array, chance: Chance) -> Step:
+        step = self.world.step(state, action, chance)
+        if not isinstance(step, Step):
+            raise BatchqError(f"{self.name}.step must return a bq.Step, got {type(step).__name__}")
+        what = f"from {self.name}.step"
+        return Step(
+            conform(step.state, state, f"{self.name}.step", "the state from start"),
+            as_scalar(step.reward, "f", f"the reward {what}").astype(float),
+            as_scalar(step.terminated, "i", f"terminated {what}").astype(bool),
+            None if step.reward_std is None else as_scalar(step.reward_std, "f", f"the reward_std {what}"),
+        )
+
+    def observe(self, state: Any) -> Array:
+        what = f"{self.name}.observe (by default, the state itself)"
+        return as_index(self.world.observe(state), what)
+
+    def allowed(self, state: Any) -> Array:
+        mask = as_array(self.world.allowed(state), f"{self.name}.allowed")
+        if mask.shape != (self.n_actions,) or jnp.issubdtype(mask.dtype, jnp.floating):
+            raise BatchqError(
+                f"{self.name}.allowed must be {self.n_actions} bools, one for each action, "
+                f"got {mask.dtype} of shape {mask.shape}"
+            )
+        return mask.astype(bool)

@@ -1,0 +1,100 @@
+"""Fingerprints of the code that a user wrote, traced by itself: apart from our step and our generator."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import Primitive
+from jax.typing import ArrayLike
+
+from batchq.api.chance import Chance
+from batchq.api.component import users_parts
+from batchq.api.learner import Observation, Transition
+from batchq.step.conform import conform
+from batchq.step.program import Program
+from batchq.step.step import example_transition
+from batchq.tracing.fingerprints import Fingerprint, digest, fingerprint
+
+
+def of_world(program: Program) -> Fingerprint | None:
+    """None if all of the world is built in."""
+    if not users_parts(program.world.world):
+        return None
+
+    shapes, structure = jax.tree.flatten(program.shapes.state)  # so that the names of its parts do not count
+
+    def methods(components: tuple, leaves: list[Array], action: Array) -> Any:
+        world, _ = program.as_run(*components)
+        state = jax.tree.unflatten(structure, leaves)
+        moves = world.start(_Draws()), world.step(state, action, _Draws()), world.restart(state, _Draws())
+        sizes = world.n_states, world.n_actions, program.rules.max_episode_steps or 0
+        return moves, world.observe(state), world.allowed(state), sizes
+
+    return fingerprint(methods, (program.world.world, program.learner), shapes, np.int32(0))
+
+
+def of_learner(program: Program) -> Fingerprint | None:
+    """None if all of the learner is built in."""
+    if not users_parts(program.learner):
+        return None
+
+    shapes, structure = jax.tree.flatten(program.shapes.memory)
+
+    def methods(components: tuple, leaves: list[Array], t: Transition) -> Any:
+        world, learner = program.as_run(*components)
+        memory = jax.tree.unflatten(structure, leaves)
+        return (
+            learner.init(world.world, _Draws()),
+            learner.act(memory, Observation(t.state, t.allowed, t.time), _Draws()),
+            learner.update(memory, t, _Draws()),
+            program.replan_every and (program.replan_every, learner.replan(memory, _Draws())),
+            learner.values(memory),
+        )
+
+    transition = example_transition(program.world, program.rules)
+    return fingerprint(methods, (program.world.world, program.learner), shapes, transition)
+
+
+_draw = Primitive("draw")
+_draw.def_abstract_eval(lambda *_, shape, dtype, history: jax.core.ShapedArray(shape, dtype))
+
+
+class _Draws(Chance):
+    """Draws that can only be traced. Each is known by what was asked for, and by the draws before it."""
+
+    def __init__(self, history: str = "") -> None:
+        super().__init__()
+        self._history = history
+
+    def _next(self, kind: str, dtype: Any, shape: tuple[int, ...], *given: ArrayLike) -> Array:
+        self._history = digest([self._history, kind, shape])
+        drawn: Array = _draw.bind(*map(jnp.asarray, given), shape=shape, dtype=np.dtype(dtype), history=self._history)
+        return drawn
+
+    def _bernoulli(self, p: Array, shape: tuple[int, ...]) -> Array:
+        return self._next("bernoulli", bool, shape, p)
+
+    def _integer(self, n: ArrayLike, shape: tuple[int, ...]) -> Array:
+        return self._next("integer", np.int32, shape, n)
+
+    def _categorical(self, probs: Array, shape: tuple[int, ...]) -> Array:
+        return self._next("categorical", np.int32, shape, probs)
+
+    def _uniform(self, shape: tuple[int, ...]) -> Array:
+        return self._next("uniform", float, shape)
+
+    def _normal(self, shape: tuple[int, ...]) -> Array:
+        return self._next("normal", float, shape)
+
+    def _loop(self, n: ArrayLike, body: Callable[[Array, Any, Chance], Any], carry: Any) -> Any:
+        self._history = digest([self._history, "loop"])
+        fresh = functools.partial(_Draws, self._history)
+
+        def turn(index: Array, carry: Any) -> Any:
+            return conform(body(index, carry, fresh()), carry, "the body of chance.loop", "its first carry")
+
+        return jax.lax.fori_loop(jnp.int32(0), jnp.asarray(n, jnp.int32), turn, carry)

@@ -1,0 +1,88 @@
+"""Refusing code that is not pure. Python runs it once, so what it draws by itself would be frozen into every step."""
+
+import contextlib
+import inspect
+import pickle
+import random
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from batchq.api.component import Component, users_parts
+from batchq.api.errors import BatchqError
+from batchq.api.world import World
+from batchq.step.checked import CheckedWorld
+from batchq.step.mistakes import check_updates_are_kept
+from batchq.step.sampler import Sampler, Stream
+from batchq.tracing.fingerprints import Fingerprint, fingerprint
+
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+
+
+def check_pure(name: str, owner: Any, function: Callable, *arguments: Any) -> None:
+    """Trace `function`, which calls the code of a component or function `owner`, if any of that code is a user's.
+
+    Pure code gives the same trace each time, and leaves generators alone. `np.random.rand() < 0.01` would pass the
+    first test by itself.
+    """
+    parts = users_parts(owner)
+    if not parts:
+        return
+    for part in parts:
+        if isinstance(part, Component):
+            check_updates_are_kept(type(part))
+    generators = [x for part in parts for x in _within_reach(part) if isinstance(x, _GENERATORS)]
+
+    def generator_states() -> bytes:
+        own = [x for x in generators if not isinstance(x, random.SystemRandom)]
+        return pickle.dumps([random.getstate(), np.random.get_state(legacy=False), own])
+
+    def trace() -> Fingerprint:
+        return fingerprint(lambda *given: function(*given), *arguments)  # a new function, or JAX would reuse its trace
+
+    # The first trace may seed a generator, or fill a cache from one.
+    first, after_first = trace(), generator_states()
+    second, after_second = trace(), generator_states()
+    draws = after_first != after_second
+    if draws:  # unless it is another thread that draws
+        trace()
+        after_third = generator_states()
+        time.sleep(0.05)
+        draws = after_second != after_third == generator_states()
+    if draws or first != second:
+        raise BatchqError(
+            f"{name} is not pure. Python runs its code only once, so what comes from `random`, `numpy.random`, "
+            "a clock or a counter is frozen into every step of every run. Draw from `chance` instead, as in "
+            "chance.normal() or chance.bernoulli(p), and keep a count in the state or the memory"
+        )
+
+
+def check_world_is_pure(world: World) -> None:
+    def first_step(world: World, word: jax.Array) -> Any:
+        checked, chance = CheckedWorld(world), Sampler.at((word, word), 0, Stream.WORLD)
+        step = checked.step(checked.start(chance), word.astype("int32"), chance)
+        return step, checked.restart(step.state, chance), checked.observe(step.state), checked.allowed(step.state)
+
+    check_pure(type(world).__name__, world, first_step, world, np.uint32(0))
+
+
+def _within_reach(part: Any) -> Iterator[Any]:
+    """The attributes of a component, and the variables that its methods, or a function, can see."""
+    members = [member for _, member in inspect.getmembers_static(part)] if isinstance(part, Component) else [part]
+    for member in members:
+        yield member
+        if inspect.isfunction(member):
+            yield from list(member.__globals__.values())
+            yield from enclosed(member).values()
+
+
+def enclosed(function: Any) -> dict[str, Any]:
+    """The variables that a function takes from the functions around it."""
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # it has no value yet
+            found[name] = cell.cell_contents
+    return found

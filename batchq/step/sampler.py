@@ -1,0 +1,128 @@
+"""The `Chance` of a sampled run: random words, and the distributions made from them.
+
+A run's draws depend on its seed, the step, the stream and their order within the step, and on nothing
+else. Each draw takes one whole 32-bit word, and a normal takes two.
+"""
+
+import math
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from batchq.api.chance import Chance
+from batchq.api.errors import BatchqError
+from batchq.step.conform import conform
+from batchq.step.threefry import Pair, halves, threefry
+
+MAX_STEPS = 2**48
+_BLOCKS_A_STREAM = 2**12  # a block is two words
+_LARGE_DRAW = 64  # words; a larger draw gets a key of its own, and is not made ahead of its step
+
+
+class Stream(IntEnum):
+    """Independent streams, so that a change to the learner leaves the world's draws as they were."""
+
+    START = 0
+    INIT = 1
+    ACT = 2
+    WORLD = 3
+    UPDATE = 4
+    RESTART = 5
+    REPLAN = 6
+
+
+_traced_once = jax.jit(threefry, inline=True)  # tracing it anew for each draw would take a fifth of a small sweep
+
+
+def addresses(stream: Stream, words: int) -> np.ndarray:
+    """Where the blocks that hold a stream's first words lie within a step."""
+    if words > 2 * _BLOCKS_A_STREAM:
+        raise BatchqError("one step makes thousands of separate draws: use shape= or chance.loop")
+    return np.arange((words + 1) // 2, dtype=np.uint32) + np.uint32(stream * _BLOCKS_A_STREAM)
+
+
+def blocks(key: Pair, time: Array, where: np.ndarray) -> Pair:
+    """The blocks at some addresses of a step. The counter is 48 bits of time and 16 of address."""
+    low, high = halves(time)
+    return _traced_once(key, (low, high << 16 | where))
+
+
+def in_order(pair: Pair) -> Array:
+    """Blocks as one row of words."""
+    return jnp.stack(pair, axis=-1).ravel()
+
+
+class Sampler(Chance):
+    """Turns words into draws. `source(start, stop)` gives a stream's words, and `used` counts them."""
+
+    def __init__(self, source: Callable[[int, int], Array]) -> None:
+        super().__init__()
+        self._source, self.used = source, 0
+
+    @classmethod
+    def at(cls, key: Pair, time: ArrayLike, stream: Stream) -> "Sampler":
+        def source(start: int, stop: int) -> Array:
+            pair = blocks(key, jnp.asarray(time), addresses(stream, stop)[start // 2 :])
+            return in_order(pair)[start % 2 :][: stop - start]
+
+        return cls(source)
+
+    def words(self, shape: tuple[int, ...] = ()) -> Array:
+        """The stream's next words."""
+        size = math.prod(shape)
+        if size > _LARGE_DRAW:
+            counter = jnp.arange((size + 1) // 2, dtype=jnp.uint32), np.uint32(0)
+            return in_order(threefry(self._new_key(), counter))[:size].reshape(shape)
+        self.used += size
+        return self._source(self.used - size, self.used).reshape(shape)
+
+    def _new_key(self) -> Pair:
+        return self.words(), self.words()
+
+    def _bernoulli(self, p: Array, shape: tuple[int, ...]) -> Array:
+        # Compared as integers, so that float32 loses no small probabilities. At p = 1 the conversion saturates.
+        return jnp.minimum(self.words(shape), np.uint32(2**32 - 2)) < (p * 2.0**32).astype(jnp.uint32)
+
+    def _integer(self, n: ArrayLike, shape: tuple[int, ...]) -> Array:
+        # floor(word * n / 2**32), by long multiplication, since JAX may have no 64-bit integers.
+        word, n = self.words(shape), jnp.asarray(n).astype(jnp.uint32)
+        word_high, word_low, n_high, n_low = word >> 16, word & 0xFFFF, n >> 16, n & 0xFFFF
+        middle = word_high * n_low + (word_low * n_low >> 16)
+        carry = (middle & 0xFFFF) + word_low * n_high
+        return (word_high * n_high + (middle >> 16) + (carry >> 16)).astype(jnp.int32)
+
+    def _categorical(self, probs: Array, shape: tuple[int, ...]) -> Array:
+        cumulative = jnp.cumsum(probs, axis=-1)
+        point = self._uniform(shape) * cumulative[..., -1]
+        return jnp.sum(cumulative[..., :-1] <= point[..., None], axis=-1, dtype=jnp.int32)
+
+    def _uniform(self, shape: tuple[int, ...]) -> Array:
+        u = (self.words(shape).astype(float) + 0.5) * 2.0**-32
+        return u if u.dtype == jnp.float64 else jnp.minimum(u, 1 - 2.0**-24)
+
+    def _normal(self, shape: tuple[int, ...]) -> Array:
+        # Box and Muller's. The sine is its Taylor series, which gives the same bits on every engine.
+        radius = jnp.sqrt(-2 * jnp.log(self._uniform(shape)))
+        angle = (self._uniform(shape) - 0.5) * math.pi
+        series = jnp.ones_like(angle)
+        for k in range(20, 0, -2):
+            series = 1 - series * (angle * angle) * (1 / (k * (k + 1)))
+        return radius * angle * series
+
+    def _loop(self, n: ArrayLike, body: Callable[[Array, Any, Chance], Any], carry: Any) -> Any:
+        key = self._new_key()
+
+        def turn(index: Array, both: tuple[Any, Array]) -> tuple[Any, Array]:
+            (carry, misused), chance = both, Sampler.at(key, index, Stream.START)
+            after = conform(body(index, carry, chance), carry, "the body of chance.loop", "its first carry")
+            return after, misused | chance.misused
+
+        start = carry, jnp.asarray(self.misused)
+        carry, self.misused = jax.lax.fori_loop(jnp.int32(0), jnp.asarray(n, jnp.int32), turn, start)
+        return carry

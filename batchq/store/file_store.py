@@ -1,0 +1,188 @@
+"""The store of a sweep with `out`: it saves each block as it comes, and writes the result's file beside them."""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from batchq.api.errors import BatchqError
+from batchq.store import netcdf
+from batchq.store.base import Missing, PausedRuns, SavedRuns, Store
+from batchq.store.block import Block
+from batchq.store.checkpoints import Attempt, Header, PartialFolder
+from batchq.store.files import Unwritable, stat_key, written_whole
+from batchq.store.layout import joined_attributes
+from batchq.store.loading import load
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+log = logging.getLogger("batchq")
+
+
+class NotSaved(BatchqError):
+    """A sweep could not write its blocks or its result."""
+
+    def __init__(self, message: str, out: Path) -> None:
+        super().__init__(message)
+        self._out = out
+
+    @functools.cached_property
+    def result(self) -> "xr.Dataset":
+        """What was saved up to then: every run, if it was the last write that failed."""
+        return load(self._out, partial=True)
+
+
+class FileStore(Store):
+    """Until the result is whole, it is a temporary file, and an earlier result and all saved blocks stay as they are.
+
+    The `with` statement keeps other processes out. Without it, a store may still be asked what is missing.
+    """
+
+    out: Path
+    checkpoint_seconds = 20.0
+
+    def __init__(self, out: Path, overwrite: bool) -> None:
+        self.out, self.overwrite = out, overwrite
+        self.folder = PartialFolder(out)
+        self._lock, self._writing = contextlib.ExitStack(), contextlib.ExitStack()
+        self._has_started = False
+
+    def __enter__(self) -> Self:
+        self._lock.enter_context(self.folder.locked())
+        self._first_seen = stat_key(self.out)
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        with self._lock:
+            try:
+                self._writing.__exit__(kind, error, traceback)
+            except Unwritable as unwritable:  # which is what an OSError becomes on its way out
+                error = unwritable
+        if isinstance(error, Unwritable):
+            message = f"{error}. What was saved is kept, and the same sweep carries on from there"
+            raise NotSaved(message, self.out) from None
+        if isinstance(error, KeyboardInterrupt | SystemExit) and self._has_started:
+            log.warning("Stopped. The same sweep carries on from what is saved in %s", self.folder.path)
+
+    def reuse(self, key: str, saved: Sequence[SavedRuns], spent: Sequence[Attempt]) -> None:
+        """Count `saved` runs as the result's. Once it is whole, the `spent` attempts are removed.
+
+        New blocks join the first attempt that has this `key`, and its paused runs go on.
+        """
+        self._key, self._saved = key, saved
+        own = next(
+            (attempt for attempt in spent for runs in saved if (runs.name, runs.key) == (attempt.name, key)), None
+        )
+        self._attempt = own or self.folder.new_attempt()
+        self._spent = [*spent, self._attempt]
+        self._paused_rows: dict[Path, np.ndarray] = {}
+        """For each file of paused runs, the rows that are no further ahead anywhere else."""
+
+    def missing(self) -> Missing:
+        is_taken, paused = np.zeros(self.layout.runs, bool), []
+        for runs in self._saved:
+            if runs.place == self.out:
+                seeds = self.layout.rows(Block(np.zeros(len(runs.layout.seeds), int), np.asarray(runs.layout.seeds)))
+                is_taken.reshape(self.layout.cells, -1)[:, seeds] = True
+            elif runs.name != self._attempt.name:
+                for block in filter(lambda block: block.finished, runs.blocks()):
+                    rows = self.layout.rows(block)
+                    is_taken[rows[rows >= 0]] = True
+        for file, block in self._attempt.blocks(self._key, self._attempt.files()):
+            rows = self.layout.rows(block)
+            if block.finished:
+                is_taken[rows[rows >= 0]] = True
+            else:
+                paused.append((file, rows, block.state["used"]))
+        paused_runs = list(self._furthest(paused, is_taken))
+        return Missing(~is_taken.reshape(self.layout.cells, -1), paused_runs)
+
+    def _furthest(
+        self, paused: list[tuple[Path, np.ndarray, np.ndarray]], is_taken: np.ndarray
+    ) -> Iterator[PausedRuns]:
+        """A kill can leave a run in several files. It goes on from the one in which it is furthest ahead."""
+        most_used = np.zeros(self.layout.runs if paused else 0, np.int64)
+        for _, rows, used in paused:
+            np.maximum.at(most_used, rows[rows >= 0], used[rows >= 0])
+        for file, rows, used in paused:
+            goes_on = (rows >= 0) & ~is_taken[rows] & (used == most_used[rows])
+            is_taken[rows[goes_on]] = True
+            self._paused_rows[file] = rows[goes_on | (rows < 0)]
+            if goes_on.any():
+                first_cell = int(rows[goes_on][0]) // len(self.layout.seeds)
+                load_them = functools.partial(self._load_paused, file, goes_on)
+                yield PausedRuns(first_cell, int(goes_on.sum()), int(used[goes_on].sum()), load_them)
+
+    def _load_paused(self, file: Path, goes_on: np.ndarray) -> Block:
+        saved = next(self._attempt.blocks(self._key, [file]), None)
+        if saved is None:
+            raise BatchqError(f"out: {file} was damaged or removed while the sweep ran")
+        return saved[1][goes_on]
+
+    @property
+    def _is_whole_already(self) -> bool:
+        return any(
+            runs.place == self.out and np.array_equal(runs.layout.seeds, self.layout.seeds) for runs in self._saved
+        )
+
+    def start(self, attributes: dict[str, str]) -> None:
+        if self._is_whole_already:
+            return
+        earlier = [runs.layout.attributes for runs in reversed(self._saved)]
+        self.layout = self.layout.with_attributes(joined_attributes([*earlier, self.layout.attributes | attributes]))
+        self._attempt.write_header(Header(self.layout, self._key, [runs.name for runs in self._saved]))
+        temporary = self._writing.enter_context(written_whole(self.out, self.folder.path))
+        self._writer = self._writing.enter_context(netcdf.Writer.open(temporary, self.layout))
+        self._has_started = True
+
+    def put(self, block: Block) -> None:
+        rows = self.layout.rows(block)
+        overtaken = {file: np.isin(held, rows) for file, held in self._paused_rows.items()}
+        # Only where a power cut would lose more than this block is it worth waiting for the disk.
+        sync = not block.finished or any(flags.any() for flags in overtaken.values())
+        new_file = self._attempt.save(block, self._key, sync)
+
+        for file, is_overtaken in overtaken.items():
+            self._paused_rows[file] = self._paused_rows[file][~is_overtaken]
+            if not self._paused_rows[file].size:
+                del self._paused_rows[file]
+                if file != new_file:
+                    file.unlink(missing_ok=True)
+        if block.finished:
+            self._writer.write(block)
+        else:
+            self._paused_rows[new_file] = rows
+
+    def finish(self) -> "xr.Dataset":
+        if not self._is_whole_already:
+            self._copy_saved_runs()
+            self._writer.finish()
+            self._check_nothing_appeared()
+            self._writing.close()
+        for attempt in self._spent:
+            attempt.remove()
+        return self._as_asked_for(netcdf.read(self.out))
+
+    def _copy_saved_runs(self) -> None:
+        for runs in self._saved:
+            for block in filter(lambda block: block.finished, runs.blocks()):
+                self._writer.write_missing(block)
+
+    def _check_nothing_appeared(self) -> None:
+        has_changed = stat_key(self.out) not in (self._first_seen, None)
+        if has_changed and not (self.overwrite and netcdf.may_be_replaced(self.out)):
+            raise Unwritable(f"out: {self.out} appeared in the meantime, or changed, and must be moved away")
+
+    def _as_asked_for(self, result: "xr.Dataset") -> "xr.Dataset":
+        """How a recorder is scored is no part of its numbers, so a file that was whole already may say otherwise."""
+        if self._is_whole_already:
+            for name, column in self.layout.columns.items():
+                result[name].attrs = dict(column.attributes)
+            result.attrs["typed"] = self.layout.attributes["typed"]
+            result.coords.update(self.layout.frame().drop_dims("seed").coords)
+        return result

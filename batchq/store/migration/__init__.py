@@ -1,0 +1,1 @@
+"""Reading results of older format versions."""

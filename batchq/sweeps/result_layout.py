@@ -1,0 +1,110 @@
+"""The layout of a sweep's result: its variables, its coordinates, and the description of its experiment."""
+
+import importlib.metadata
+import json
+import platform
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from batchq.api.component import revisions
+from batchq.api.errors import BatchqError
+from batchq.store.arrays import Arrays
+from batchq.store.description import describe
+from batchq.store.experiment import PARTS, Code, Experiment
+from batchq.store.layout import Column, Layout, Seeds, labels
+from batchq.store.netcdf import FORMAT_VERSION
+from batchq.store.typed import typed
+from batchq.sweeps.capacity import check_memory
+from batchq.sweeps.variant import Variant
+from batchq.tracing.fingerprints import digest
+
+
+def result_layout(variants: Sequence[Variant], seeds: Seeds) -> Layout:
+    grid, budget, recording = variants[0].grid, variants[0].budget, variants[0].recording
+    check_memory(grid.size * len(seeds), max(variant.run_bytes for variant in variants))
+    columns = _widest_columns(variants)
+    coordinates = grid.coordinates()
+
+    inner_sizes = {dim: size for column in columns.values() for dim, size in column.sizes.items()}
+    _check_unused(inner_sizes, [*columns, *coordinates])
+    coordinates |= {dim: (dim, np.arange(size)) for dim, size in inner_sizes.items()}
+    names = labels((variant.group.world for variant in variants), inner_sizes)
+    coordinates |= {name: values for name, values in names.items() if name not in columns | coordinates}
+    coordinates[budget.unit] = budget.unit, budget.ends
+
+    arrays = Arrays()
+    attributes = {
+        "format_version": FORMAT_VERSION,
+        **_experiment(variants, seeds, arrays).attributes(),
+        "typed": typed(arrays, grid.world, grid.learner, recording.recorders),
+        "versions": _versions(),
+    }
+    _check_unused(arrays.by_name, list(columns))
+    return Layout(grid.sizes, seeds, columns, coordinates, attributes, arrays.by_name)
+
+
+def checkpoint_key(layout: Layout, variants: Sequence[Variant]) -> str:
+    """Of the experiment, and of the form in which this release keeps a paused run."""
+    leaves = [pair for variant in variants for pair in jax.tree.leaves_with_path(variant.program.shapes)]
+    forms = [[jax.tree_util.keystr(path), leaf.shape, leaf.dtype.name] for path, leaf in leaves]
+    return digest([layout.attributes["fingerprint"], importlib.metadata.version("batchq"), forms])
+
+
+def tracing_versions() -> str:
+    """The releases that may decide how code is traced."""
+    return " and ".join(f"{name} {importlib.metadata.version(name)}" for name in ("batchq", "jax"))
+
+
+def _versions() -> str:
+    packages = {name: importlib.metadata.version(name) for name in ("batchq", "jax", "jaxlib", "numpy", "xarray")}
+    return json.dumps(packages | {"python": platform.python_version()})
+
+
+def _widest_columns(variants: Sequence[Variant]) -> dict[str, Column]:
+    """Columns that every variant fits into. Where worlds differ in size, the smaller tables are padded."""
+    sizes: dict[str, int] = {}
+    columns: dict[str, Column] = {}
+    for variant in variants:
+        for name, column in variant.columns.items():
+            first = columns.setdefault(name, column)
+            if first.sizes.keys() != column.sizes.keys():
+                raise BatchqError(f"the recorder {name!r} must have as many dimensions for each learner")
+            columns[name] = column._replace(dtype=np.result_type(first.dtype, column.dtype))
+            sizes |= {dim: max(size, sizes.get(dim, 0)) for dim, size in column.sizes.items()}
+    return {name: column._replace(sizes={dim: sizes[dim] for dim in column.sizes}) for name, column in columns.items()}
+
+
+def _check_unused(names: dict, taken: list[str]) -> None:
+    if clashes := [name for name in names if name in taken]:
+        raise BatchqError(f"the name {clashes[0]!r} is used twice in the result: rename a recorder or an Axis")
+
+
+def _experiment(variants: Sequence[Variant], seeds: Seeds, arrays: Arrays) -> Experiment:
+    """Its large arrays go to `arrays`."""
+    grid, budget, recording = variants[0].grid, variants[0].budget, variants[0].recording
+    return Experiment(
+        world=arrays.taken_from(describe(grid.world), "world"),
+        learner=arrays.taken_from(describe(grid.learner), "learner"),
+        seeds=describe(seeds),
+        steps=budget.steps,
+        episodes=budget.episodes,
+        max_episode_steps=budget.max_episode_steps,
+        windows=budget.ends.tolist(),
+        record=["visits", *recording.recorders] if recording.visits else list(recording.recorders),
+        keep_q=recording.keep_q,
+        dtype=recording.dtype,
+        code=_code(variants),
+    )
+
+
+def _code(variants: Sequence[Variant]) -> Code:
+    digests, callbacks = {}, []
+    for part in PARTS:
+        by_cell = {int(variant.cells[0]): code for variant in variants if (code := variant.own_code[part])}
+        digests[part] = digest([(cell, by_cell[cell].digest) for cell in sorted(by_cell)]) if by_cell else None
+        if any(code.has_callback for code in by_cell.values()):
+            callbacks.append(part)
+    components = tuple(part for variant in variants for part in (variant.group.world, variant.group.learner))
+    return Code(digests, revisions(components), callbacks, tracing_versions())

@@ -1,0 +1,160 @@
+"""`Variant`: the cells of a grid that differ only in floats, and the program that they share."""
+
+import functools
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from batchq.api.errors import BatchqError, Fault
+from batchq.api.learner import Transition
+from batchq.api.world import World
+from batchq.exact import masks
+from batchq.step import own_code
+from batchq.step.faults import FirstFault
+from batchq.step.mistakes import explaining_mistakes
+from batchq.step.program import Inputs, Program, step_limit, trace_program
+from batchq.step.purity import check_pure
+from batchq.step.step import Rules, example_transition
+from batchq.step.threefry import key_of
+from batchq.store.block import Block
+from batchq.store.layout import Column
+from batchq.sweeps import exact_metrics
+from batchq.sweeps.budget import DEFAULT_STEP_LIMIT, Budget
+from batchq.sweeps.grid import CellGroup, Grid
+from batchq.sweeps.recording import Recording
+from batchq.tracing.fingerprints import Fingerprint, digest, fingerprint
+
+_LONG_LIMIT = 10_000  # steps: under a shorter limit, an episode that is cut off costs little
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """It knows nothing of engines or machines. `trace_variants` makes those of a sweep."""
+
+    grid: Grid
+    budget: Budget
+    recording: Recording
+    index: int
+    """Of its `group`, among the grid's."""
+    group: CellGroup
+    program: Program
+    columns: dict[str, Column]
+    """The variables that its runs give."""
+    readers: dict[str, exact_metrics.Reader]
+    """Of the exact recorders."""
+    _forbidden: dict[World, Any] = field(default_factory=dict)
+
+    @property
+    def cells(self) -> np.ndarray:
+        return self.group.cells
+
+    @property
+    def has_default_limit(self) -> bool:
+        """Whether episodes are cut off by a limit that neither the user nor the world set."""
+        return bool(self.budget.episodes) and not step_limit(self.group.world, self.budget.max_episode_steps)
+
+    @property
+    def can_get_stuck(self) -> bool:
+        """Whether a policy that never ends its episodes would make a run take far longer than others."""
+        limit = self.program.rules.max_episode_steps or 0
+        return bool(self.budget.episodes) and self.program.can_terminate and limit >= _LONG_LIMIT
+
+    @property
+    def run_bytes(self) -> int:
+        """The working memory of one run: its state twice over, its random words, and its results."""
+        state = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(self.program.shapes))
+        results = sum(column.nbytes for column in self.columns.values())
+        return 2 * state + 256 * self.program.addresses.size + results
+
+    def positions(self, block: Block) -> np.ndarray:
+        """Of a block's cells, among the variant's."""
+        return np.searchsorted(self.cells, block.cells)
+
+    def inputs(self, block: Block) -> Inputs:
+        numbers, arrays = self.program.split(self.group.leaves)
+        positions = self.positions(block)
+        return Inputs(key_of(block.seeds), tuple(values[positions] for values in numbers), arrays)
+
+    def explain(self, fault: FirstFault, cell: int, seed: int) -> Fault:
+        return self.program.explain(fault, seed, self.grid.label(cell))
+
+    def mark_forbidden(self, tables: np.ndarray, block: Block) -> np.ndarray:
+        """The Q tables of a block's runs, with minus infinity for the forbidden actions."""
+        if not self.group.world.has_masks:
+            return tables
+        tables = np.array(tables)
+        positions = self.positions(block) if self._masks_vary else np.zeros(len(block), int)
+        for position in np.unique(positions).tolist():
+            world, _ = self.group.at(position)
+            if world not in self._forbidden:
+                found = masks.forbidden(world)
+                self._forbidden[world] = None if found is None else np.nonzero(np.asarray(found))
+            if (pairs := self._forbidden[world]) is not None:
+                tables[np.flatnonzero(positions == position)[:, None], *pairs] = -np.inf
+        return tables
+
+    @functools.cached_property
+    def _masks_vary(self) -> bool:
+        world = self.group.world
+        is_swept = self.cells.size > 1 and any(isinstance(leaf, float) for leaf in jax.tree.leaves(world))
+        return is_swept and masks.varies_with_floats(world)
+
+    @functools.cached_property
+    def own_code(self) -> dict[str, Fingerprint | None]:
+        """Of the user's code in the world, the learner and the recorders. None where all of it is built in."""
+        with jax.enable_x64(True):
+            return {
+                "world": own_code.of_world(self.program),
+                "learner": own_code.of_learner(self.program),
+                "record": self._fingerprint_of_recorders() if self.recording.recorders else None,
+            }
+
+    def _fingerprint_of_recorders(self) -> Fingerprint:
+        recording, program = self.recording, self.program
+
+        def read(transition: Transition, table: Any) -> list[Any]:
+            terms = [recorder.function(transition) for recorder in recording.sums.values()]
+            return terms + [recorder.function(table) for recorder in recording.snapshots.values()]
+
+        traced = fingerprint(read, example_transition(program.world, program.rules), _table_shape(program))
+        exact = [recorder.identity(self.group) for recorder in recording.exact.values()]
+        return traced._replace(digest=digest([traced.digest, exact]))
+
+
+def trace_variants(grid: Grid, budget: Budget, recording: Recording) -> list[Variant]:
+    return [trace_variant(grid, budget, recording, index) for index in range(len(grid.groups))]
+
+
+@explaining_mistakes()
+def trace_variant(grid: Grid, budget: Budget, recording: Recording, index: int) -> Variant:
+    """Trace the user's code and solve what the recorders need, so that mistakes show before the sweep starts."""
+    group = grid.groups[index]
+    limit = step_limit(group.world, budget.max_episode_steps)
+    default_limit = DEFAULT_STEP_LIMIT if budget.episodes else None
+    rules = Rules(
+        np.dtype(recording.dtype),
+        max_episode_steps=limit or default_limit,
+        sums=recording.sums,
+        visits=recording.visits,
+    )
+    program = trace_program(group.world, group.learner, rules)
+    if budget.episodes and not limit and not program.can_terminate:
+        raise BatchqError(
+            f"episodes={budget.episodes} would never be reached, because {program.world.name} has neither "
+            "an ending nor a step limit: give steps instead, or set max_episode_steps"
+        )
+
+    table = _table_shape(program)
+    columns = recording.columns(program, budget)
+    for name, snapshot in recording.snapshots.items():
+        check_pure(f"The recorder {name!r}", snapshot.function, snapshot.function, table)
+    readers = exact_metrics.readers(recording.exact, group, table.shape, limit)
+    return Variant(grid, budget, recording, index, group, program, columns, readers)
+
+
+def _table_shape(program: Program) -> jax.ShapeDtypeStruct:
+    shape: jax.ShapeDtypeStruct = jax.eval_shape(program.values, program.inputs, program.shapes.memory)
+    return shape

@@ -1,0 +1,75 @@
+"""The runs of a result that went wrong, in sentences that name their cells."""
+
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from batchq.api.errors import RunWarning
+from batchq.store.cells import named
+from batchq.store.experiment import Experiment
+from batchq.sweeps.variant import Variant
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_LONG_ENOUGH = 1000  # steps, in which some run of a cell is expected to finish an episode
+
+
+def warn_about(result: "xr.Dataset", variants: Sequence[Variant]) -> None:
+    """At the end of a sweep. Where a world or a user sets the step limit, it is normal for some episodes to meet it."""
+    messages = [diverged(result), capped(result)]
+    if any(variant.program.can_terminate for variant in variants):
+        has_default_limit = any(variant.has_default_limit for variant in variants)
+        messages += [cut_off(result, above=0 if has_default_limit else 0.5), never_ended(result)]
+    for message in filter(None, messages):
+        warnings.warn(message, RunWarning, stacklevel=3)
+
+
+def counted(runs: "xr.DataArray", what: str) -> str | None:
+    """How many `runs` are true, and in which cells. None if there are none."""
+    if not runs.any():
+        return None
+    return f"{int(runs.sum()):,} of {runs.size:,} runs {what}{named(_by_cell(runs))}."
+
+
+def diverged(result: "xr.Dataset") -> str | None:
+    return counted(result["diverged"], "diverged") if "diverged" in result else None
+
+
+def capped_runs(result: "xr.Dataset") -> "xr.DataArray | None":
+    """Which runs met their cap on steps before their last episode. None without a budget of episodes."""
+    if "episodes_run" not in result:
+        return None
+    episodes = Experiment.of(result.attrs).episodes
+    return result["episodes_run"] < episodes if episodes else None
+
+
+def capped(result: "xr.Dataset") -> str | None:
+    runs = capped_runs(result)
+    return None if runs is None else counted(runs, "used up their steps before their episodes")
+
+
+def cut_off(result: "xr.Dataset", above: float = 0) -> str | None:
+    """Of the cells in which more than this share of the episodes were cut off."""
+    if not {"truncations", "episodes_run"} <= result.keys():
+        return None
+    cut, episodes = _by_cell(result["truncations"]), _by_cell(result["episodes_run"])
+    shown = cut.where(cut > above * episodes, 0)
+    if not shown.any():
+        return None
+    where = named(shown, ", most of all with" if above else ", with")
+    return f"{int(cut.sum()):,} of {int(episodes.sum()):,} episodes were cut off at the step limit{where}."
+
+
+def never_ended(result: "xr.Dataset") -> str | None:
+    if not {"episodes_run", "steps_run"} <= result.keys():
+        return None
+    stuck = (result["episodes_run"] == 0) & (result["steps_run"] >= _LONG_ENOUGH)
+    cells = _by_cell(~stuck) == 0
+    return f"No run finished an episode{named(cells.astype(np.int64))}." if cells.any() else None
+
+
+def _by_cell(runs: "xr.DataArray") -> "xr.DataArray":
+    return runs.sum("seed") if "seed" in runs.dims else runs.astype(np.int64)

@@ -1,0 +1,1 @@
+"""Tools for jaxprs: rewriting them, reproducible arithmetic, and digests."""

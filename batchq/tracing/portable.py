@@ -1,0 +1,160 @@
+"""Arithmetic whose bits do not depend on how it is compiled.
+
+One ulp can flip an argmax, and from there two runs part ways for good. Left alone, XLA adds up a row in
+an order that depends on the block's size, merges `a * b + c` into one rounding, and regroups constants.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from batchq.tracing import callbacks, elementary
+from batchq.tracing.jaxprs import Rule, Site, rewritten
+
+_SHORT = 16  # terms that are combined from left to right. XLA makes a tree of more than 32
+_PIECE = 8  # terms of a running sum that are taken together
+_SMALL_PRODUCT = 4096  # terms; a larger matrix product is left to XLA
+
+
+def explicit(function: Callable) -> Callable:
+    """`function` in basic float operations, to be done one at a time and as written, with short sums in order."""
+    rules = {
+        "add_any": lambda site, x, y: x + y,
+        "div": _divide,
+        "reduce_sum": _reducer(lax.reduce_sum, lax.add),
+        "reduce_prod": _reducer(lax.reduce_prod, lax.mul),
+        "cumsum": _cumsum,
+        "square": lambda site, x: x * x,
+        "integer_pow": lambda site, x: _integer_power(x, site.params["y"]),
+        "rsqrt": lambda site, x: 1 / lax.sqrt(x),
+        "exp": _in_float64(elementary.exp),
+        "exp2": _in_float64(lambda x: elementary.power(lax.full_like(x, 2), x)),
+        "logistic": _in_float64(lambda x: 1 / (1 + elementary.exp(-x))),
+        "log": _in_float64(elementary.log),
+        "pow": _in_float64(elementary.power),
+    }
+    return rewritten(function, _on_floats(rules) | {"dot_general": _dot_general})
+
+
+def for_xla(function: Callable) -> Callable:
+    """`explicit(function)`, written so that XLA finds nothing to merge, regroup or reorder."""
+    rules = {
+        **dict.fromkeys(["add", "sub", "mul"], lambda site, *operands: _apart(site.bind(*operands))),
+        "convert_element_type": lambda site, x: _apart(site.bind(x)) if x.dtype == np.float64 else NotImplemented,
+        "reduce_sum": _left_to_right(lax.add, -0.0),
+        "reduce_prod": _left_to_right(lax.mul, 1.0),
+        "reduce_max": _left_to_right(lax.max, -np.inf),  # the order decides between 0 and -0
+        "reduce_min": _left_to_right(lax.min, np.inf),
+    }
+    of_any_type: dict[str, Rule] = {"div": _true_division, "rem": _true_remainder, "pure_callback": callbacks.in_words}
+    return rewritten(explicit(function), _on_floats(rules) | of_any_type)
+
+
+def _on_floats(rules: dict[str, Any]) -> dict[str, Rule]:
+    def rule(site: Site, *operands: Any) -> Any:
+        applies = site.result.dtype in (np.float32, np.float64) and all(np.size(x) for x in operands)
+        return rules[site.eqn.primitive.name](site, *operands) if applies else NotImplemented
+
+    return dict.fromkeys(rules, rule)
+
+
+def _apart(x: Array) -> Array:
+    return lax.select(x == x, x, lax.full_like(x, np.nan))  # `optimization_barrier` does not stop the merging
+
+
+def _true_division(site: Site, x: Array, y: Array) -> Array:
+    if jnp.issubdtype(x.dtype, jnp.integer):  # some versions of XLA take x / x for 1, even at 0
+        return jnp.where(y == 0, ~np.zeros((), x.dtype), lax.div(x, y))
+    return _apart(lax.div(x, _apart(jnp.where(x == x, y, np.nan))))
+
+
+def _true_remainder(site: Site, x: Array, y: Array) -> Array:
+    return jnp.where(y == 0, x, lax.rem(x, y)) if jnp.issubdtype(x.dtype, jnp.integer) else NotImplemented
+
+
+def _left_to_right(combine: Callable, identity: float) -> Rule:
+    """A reduction that XLA does not recognise, and so cannot reorder."""
+    return lambda site, x: lax.reduce(
+        x, np.array(identity, x.dtype), lambda a, b: _apart(combine(a, b)), site.params["axes"]
+    )
+
+
+def _divide(site: Site, x: Array, y: Array) -> Array:
+    """Division by a constant is a multiplication, as XLA would make it."""
+    return lax.mul(x, lax.div(np.ones((), y.dtype), y)) if site.constant == (False, True) else NotImplemented
+
+
+def _integer_power(x: Array, n: int) -> Array:
+    if n < 0:
+        return 1 / _integer_power(x, -n)
+    if n < 2:
+        return jnp.asarray(x) if n else lax.full_like(x, 1)
+    root = _integer_power(x, n // 2)
+    return root * root * x if n % 2 else root * root
+
+
+def _in_float64(function: Callable) -> Rule:
+    def rule(site: Site, *operands: Array) -> Array:
+        if jax.dtypes.canonicalize_dtype(float) != np.float64:
+            return NotImplemented
+        return function(*jnp.broadcast_arrays(*(jnp.asarray(x, float) for x in operands))).astype(site.result.dtype)
+
+    return rule
+
+
+def _fold(reduce: Callable, combine: Callable, x: Array) -> Array:
+    """Reduce the last axis. A long one is folded in half until it is short."""
+    size, half = x.shape[-1], x.shape[-1] // 2
+    if size <= _SHORT:
+        return reduce(x, [x.ndim - 1])
+    folded = _fold(reduce, combine, combine(x[..., :half], x[..., half : 2 * half]))
+    return combine(folded, x[..., -1]) if size % 2 else folded
+
+
+_sum = functools.partial(_fold, lax.reduce_sum, lax.add)
+
+
+def _reducer(reduce: Callable, combine: Callable) -> Rule:
+    def rule(site: Site, x: Array) -> Array:
+        axes = site.params["axes"]
+        x = jnp.moveaxis(x, axes, range(-len(axes), 0))
+        return _fold(reduce, combine, x.reshape(*site.result.shape, -1))
+
+    return rule
+
+
+def _cumsum(site: Site, x: Array) -> Array:
+    axis, step = site.params["axis"], -1 if site.params["reverse"] else 1
+    return jnp.moveaxis(_running_sum(jnp.moveaxis(x, axis, -1)[..., ::step])[..., ::step], -1, axis)
+
+
+def _running_sum(x: Array) -> Array:
+    """Along the last axis, in pieces. Adding -0.0 changes nothing, and a compiler knows it."""
+    *batch, size = x.shape
+    if size <= _PIECE:
+        return _sum(jnp.where(np.tri(size, dtype=bool), x[..., None, :], -0.0))
+    pieces = jnp.pad(x, [*[(0, 0)] * len(batch), (0, -size % _PIECE)], constant_values=-0.0)
+    pieces = _running_sum(pieces.reshape(*batch, -1, _PIECE))
+    before = jnp.concatenate([jnp.full((*batch, 1), -0.0, x.dtype), _running_sum(pieces[..., :-1, -1])], axis=-1)
+    return (before[..., None] + pieces).reshape(*batch, -1)[..., :size]
+
+
+def _dot_general(site: Site, a: Array, b: Array) -> Array:
+    (a_summed, b_summed), (a_batch, b_batch) = site.params["dimension_numbers"]
+    result, terms = site.result, math.prod(a.shape[axis] for axis in a_summed)
+    if not 0 < terms * result.size <= _SMALL_PRODUCT or result.dtype == bool:
+        return site.bind(a, b, precision=(lax.Precision.HIGHEST,) * 2)  # no TF32 on a GPU
+
+    def arranged(x: Array, batch: tuple[int, ...], summed: tuple[int, ...]) -> Array:
+        free = [axis for axis in range(x.ndim) if axis not in (*batch, *summed)]
+        x = jnp.transpose(x.astype(result.dtype), (*batch, *free, *summed))
+        return x.reshape(math.prod(x.shape[: len(batch)]), -1, terms)
+
+    products = arranged(a, a_batch, a_summed)[:, :, None] * arranged(b, b_batch, b_summed)[:, None]
+    return _sum(products).reshape(result.shape)

@@ -1,0 +1,1 @@
+"""Worlds from Gymnasium, arrays, CSV files and maps."""

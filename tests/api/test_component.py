@@ -1,0 +1,90 @@
+import subprocess
+import sys
+import textwrap
+
+import jax
+import numpy as np
+import numpy.typing as npt
+import pytest
+from examples import Corridor
+
+import batchq as bq
+from batchq.step.program import trace_program
+from batchq.step.step import Rules
+
+
+def test_the_annotation_decides_what_is_traced():
+    class Mixed(bq.Component):
+        rate: float = 1
+        size: int = 2.0
+        label: str = "x"
+        table: "npt.NDArray[np.float64]" = [1.0, 2.0]  # noqa: RUF012
+        spare: float | None = None
+
+    mixed = Mixed()
+    assert [type(leaf) for leaf in jax.tree.leaves(mixed)] == [float, np.ndarray]
+    assert type(mixed.size) is int and not mixed.axes()
+
+
+def test_an_array_field_is_a_frozen_copy():
+    class Tabled(bq.Component):
+        table: np.ndarray
+
+    mine = np.zeros(2)
+    tabled, mine[0] = Tabled(mine), 1
+    assert tabled.table[0] == 0 and not tabled.table.flags.writeable
+
+
+def test_an_unannotated_override_is_an_error():
+    with pytest.raises(bq.BatchqError, match=r"Icy\.slip overrides a field.*slip: float = 0\.5"):
+
+        class Icy(Corridor):
+            slip = 0.5
+
+
+def test_an_annotated_override_keeps_its_bounds():
+    class Icy(bq.worlds.Track):
+        slip: float = 0.5
+
+    assert Icy().slip == 0.5
+    with pytest.raises(bq.BatchqError, match="between 0 and 1"):
+        Icy(slip=2)
+
+
+def python(code, given=b""):
+    return subprocess.run([sys.executable, "-c", textwrap.dedent(code)], input=given, capture_output=True, check=True)
+
+
+def test_a_class_from_a_script_keeps_its_parameters_in_another_process():
+    sent = python("""
+        from __future__ import annotations
+        import sys, cloudpickle, batchq as bq
+        class Part(bq.Component):
+            rate: bq.Probability = 0.1
+            size: int = 1
+        sys.stdout.buffer.write(cloudpickle.dumps(Part(0.7, 3)))
+    """)
+    code = (
+        "import sys, pickle, jax; p = pickle.load(sys.stdin.buffer); print(jax.tree.map(lambda x: x / 2, p.replace()))"
+    )
+    assert python(code, sent.stdout).stdout.strip() == b"Part(rate=0.35, size=3)"
+
+
+def test_import_is_light_and_a_sweep_leaves_jax_as_it_was():
+    printed = python("""
+        import sys, batchq as bq, jax
+        print(sorted({"xarray", "matplotlib", "typer", "llvmlite", "h5py", "scipy"} & sys.modules.keys()))
+        before = dict(jax.config.values)
+        bq.sweep(bq.worlds.Track(), bq.learners.Sarsa(), seeds=2, steps=2)
+        print(jax.config.values == before, jax.numpy.zeros(1).dtype)
+    """)
+    assert printed.stdout.split() == [b"[]", b"True", b"float32"]
+
+
+def test_a_program_s_shapes_do_not_come_from_an_earlier_trace(monkeypatch):
+    """A profiler, such as a Dask worker's, keeps functions alive, and with them JAX's traces of them."""
+    kept, eval_shape = [], jax.eval_shape
+    monkeypatch.setattr(
+        jax, "eval_shape", lambda function, *given: kept.append(function) or eval_shape(function, *given)
+    )
+    assert trace_program(bq.worlds.Track(), bq.learners.Sarsa(), Rules(np.float32)).shapes.episodes is None

@@ -1,0 +1,68 @@
+"""Each built-in learner takes the actions, and ends with the table, of its plain NumPy reference."""
+
+import ast
+from pathlib import Path
+
+import numpy as np
+import pytest
+import references
+from learner_cases import ALLOWED, FORBIDDEN, LEARNER_CASES, SEED, learner_run
+from numpy.testing import assert_allclose
+from quick_rollout import quick_rollout
+from references import REFERENCES
+from references.recording import Recording
+
+import batchq as bq
+from batchq.learners import InitialModel, ModelBased
+
+CASES = {f"{name}-{index}": learner for name in LEARNER_CASES for index, learner in enumerate(LEARNER_CASES[name])}
+cases = pytest.mark.parametrize("learner", CASES.values(), ids=CASES)
+
+
+def reference_of(component, *recording):
+    """Calls a component's reference with its fields, in which each part gives way to its own reference."""
+    fields = {name: reference_of(x) if isinstance(x, bq.Component) else x for name, x in component.settings().items()}
+    return REFERENCES[type(component).__name__](*recording, **fields)
+
+
+@cases
+def test_it_acts_and_learns_as_its_reference_does(learner):
+    run = learner_run(learner)
+    expected = reference_of(learner, Recording(run.transitions, SEED, ALLOWED.shape))
+    if expected.ndim == 2:
+        assert FORBIDDEN[np.arange(len(expected)), expected.argmax(axis=1)].any(), "the masks must matter"
+        expected[FORBIDDEN] = -np.inf
+    tolerance = 1e-8 if learner.replan_every else 1e-11
+    assert_allclose(run.q, expected, rtol=tolerance, atol=tolerance, equal_nan=False)
+
+
+@cases
+def test_its_run_meets_everything_that_a_rule_must_handle(learner):
+    t = learner_run(learner).transitions
+    has_actions = t.next_allowed.any(axis=1)
+    assert not t.allowed[0].all()
+    assert t.truncated.sum() >= 5
+    assert (t.terminated & has_actions).sum() >= 5
+    assert (t.terminated & ~has_actions).sum() >= 5
+    same_pair = (t.state == t.state[-1]) & (t.action == t.action[-1])
+    assert len(set(t.next_state[same_pair])) > 1
+    assert len(set(t.reward[same_pair])) == same_pair.sum()
+
+
+def test_a_planner_knows_the_mask_of_the_state_that_it_started_in():
+    # In the belief, state 1 leads back to state 0, where the forbidden action pays 8.
+    world = bq.worlds.from_arrays([[[0, 1], [0, 0]], [[0, 1], [0, 1]]], [[0, 0], [1, 1]], layout="sas", start=0)
+    belief = InitialModel(np.array([[[0, 0], [0, 0]], [[1.0, 0], [1, 0]]]), np.array([[0, 8.0], [0, 0]]))
+    learner = ModelBased(gamma=0.5, replan_every=1, initial_model=belief)
+    assert_allclose(quick_rollout(world, learner, seed=0, steps=1).q[1], 0, atol=1e-6)
+
+
+def test_the_references_take_only_random_words_from_batchq():
+    modules = set()
+    for file in Path(references.__file__).parent.glob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                modules.add(node.module)
+            elif isinstance(node, ast.Import):
+                modules.update(alias.name for alias in node.names)
+    assert {module for module in modules if module.startswith(("batchq", "jax"))} == {"batchq.step.threefry"}

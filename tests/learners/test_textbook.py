@@ -1,0 +1,53 @@
+"""What the textbook's learners and worlds are known for: orderings, distributions and exact values."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from examples import Conveyor, Corridor, sampler, within
+from numpy.testing import assert_allclose
+
+import batchq as bq
+from batchq.learners import PSRL, NStepSarsa, QLambda, RMax, Sarsa, SarsaLambda
+from batchq.learners.exploration import Situation
+from batchq.learners.optimists import dirichlet
+from batchq.worlds import Chain, DeepSea, DynaMaze, RiverSwim, Windy
+
+
+def test_looking_further_back_learns_a_long_corridor_sooner():
+    learners = [Sarsa(), NStepSarsa(n=8), SarsaLambda(), QLambda()]
+    lengths = bq.sweep(Corridor(length=12), learners, seeds=100, episodes=8, windows=[3, 8]).episode_length[..., 1]
+    assert (
+        lengths[0].mean() - lengths[1:].mean("seed") > 4 * np.sqrt((lengths[0].var() + lengths[1:].var("seed")) / 100)
+    ).all()
+
+
+def test_where_every_step_costs_r_max_hopes_for_an_ending():
+    assert_allclose(bq.rollout(Conveyor(), RMax(gamma=0.5, r_max=-1, replan_every=1), 0, 1).q, -1)
+
+
+@pytest.mark.slow
+def test_the_posterior_s_moments(x64):
+    n, weights = 50_000, np.array([0.01, 0.5, 3, 20])
+    p, mean = jax.jit(lambda: dirichlet(jnp.tile(weights, (n, 1)), sampler()))(), weights / weights.sum()
+    variance = mean * (1 - mean) / (weights.sum() + 1)
+    assert within(p.mean(axis=0), mean, np.sqrt(variance / n))
+    assert within(((p - mean) ** 2).mean(axis=0), variance, ((p - mean) ** 2).std(axis=0) / n**0.5)
+    q = bq.sweep(Conveyor(), PSRL(gamma=0, replan_every=9, reward_scale=2), seeds=4000, steps=9).q.sel(state=2)
+    assert within(q.mean(), 3 * 3 / 4, 1 / 4000**0.5) and within(q.std(), 1, 1 / 8000**0.5)
+
+
+def test_how_often_boltzmann_takes_each_action():
+    here = Situation(0, jnp.array([1, 1, 1, 0], bool), 0, jnp.log(jnp.array([1.0, 4, 9, 99])))
+    actions = jax.vmap(lambda time: bq.Boltzmann(2).choose(here, sampler(0, time)))(jnp.arange(6000))
+    p = np.array([1, 2, 3, 0]) / 6
+    assert within(np.bincount(actions, minlength=4) / 6000, p, np.sqrt(p * (1 - p) / 6000))
+
+
+def test_the_worlds_exact_values():
+    assert bq.solve(Windy(), 1).start_value == pytest.approx(-15)
+    assert bq.solve(DynaMaze(), 0.95).start_value == pytest.approx(0.95**13)
+    assert bq.evaluate(Chain(), [0] * 5).reward_rate == pytest.approx(3.6768)
+    assert bq.solve(DeepSea(), 1).start_value == pytest.approx(0.99)
+    visits = np.array([1, 3, 9, 27, 81, 81 * 3 / 7])  # swimming right, each flow up equals the flow back down
+    assert bq.evaluate(RiverSwim(), [1] * 6).reward_rate == pytest.approx(3000 * visits[-1] / visits.sum())

@@ -1,0 +1,109 @@
+"""Digests of what the built-ins compute. They are taken in 64-bit mode, where no bit is left to the compiler."""
+
+import hashlib
+
+import numpy as np
+from learner_cases import FORBIDDEN, LEARNER_CASES, SEED, STEPS, learner_run
+from quick_rollout import quick_rollout
+from world_cases import DRAWN, STATED, walk
+
+import batchq as bq
+from batchq import learners, schedules, worlds
+
+EXPORTED = {name: getattr(module, name) for module in (worlds, learners, schedules) for name in module.__all__}
+
+PINS = {
+    ("Track", 1): "aa30475c691f91e3",
+    ("MarkedTrack", 1): "f35cb16851ae4abf",
+    ("MemoryTrack", 1): "1907e3ee2b94e0aa",
+    ("RiverSwim", 1): "67393db97d1e3d97",
+    ("Chain", 1): "5d4d1fa1f2c118ab",
+    ("Cliff", 1): "87453191ebc36001",
+    ("Windy", 1): "230d9016494e5947",
+    ("DynaMaze", 1): "27ee9235e8312fec",
+    ("Trap", 1): "b9094e90f3c72718",
+    ("HasseltGrid", 1): "53ed9d5392cf5267",
+    ("MaximizationBias", 1): "871876d3e21beaa8",
+    ("Map", 1): "000001b993a51afe",
+    ("Tabular", 1): "07724fef369d079a",
+    ("WithMemory", 1): "445c384a64327e51",
+    ("Bandit", 1): "7d0c6cfa66831e97",
+    ("DeepSea", 1): "120e26b8c1f44936",
+    ("Garnet", 1): "d015cc9550fcb667",
+    ("QLearning", 1): "d553cb010c4ddd86",
+    ("ExpectedSarsa", 1): "40d410298a63df96",
+    ("Sarsa", 1): "6320fbdbe47475da",
+    ("DoubleQ", 1): "e7c5787ccf32ef23",
+    ("NStepSarsa", 1): "bb6a1fc5c375afea",
+    ("SarsaLambda", 1): "25a0d2cb07c71411",
+    ("QLambda", 1): "8116ddea0444ae8c",
+    ("DynaQ", 1): "58be2bb55931f083",
+    ("TD0", 1): "6543b99eafb94bde",
+    ("ModelBased", 2): "91ae53ab941d8aa3",
+    ("RMax", 2): "4900247e87063254",
+    ("PSRL", 2): "65de630ed7304e4d",
+    ("InitialModel", 1): "c9cbb62152aaa7cd",
+    ("EpsilonGreedy", 1): "286d61f85a959559",
+    ("Boltzmann", 1): "c36aef60ac787531",
+    ("UCB", 1): "f46b65116d49a5f0",
+    ("FixedPolicy", 1): "63be8d21f4a60ab6",
+    ("RandomTable", 1): "1508ec8057d2bc6d",
+    ("VisitDecay", 1): "f351e1d804b4d02a",
+    ("Linear", 1): "fe3c471fa04ce9e5",
+    ("Exponential", 1): "2a83e6b672d4e736",
+}
+"""By the class's name and revision. To change a class's cases, take its pin again before you change any built-in."""
+
+SWEEP_PINS = {"float64": "8595cc03768e641e", "float32": "0736d3f87586a112"}
+
+MORE_WALKS = {
+    "Map": [worlds.from_map("S.H\nS.G")],  # several starts
+    "MarkedTrack": [worlds.MarkedTrack(size=70)],  # marks in several words, and a draw with a key of its own
+    "WithMemory": [worlds.WithMemory(worlds.Bandit(arms=2))],  # a world with its own restart
+}
+MORE_RUNS = {
+    "ModelBased": [
+        (worlds.Trap(), learners.ModelBased(gamma=1, replan_every=20)),
+    ],
+    "RMax": [(worlds.Trap(), learners.RMax(gamma=1, r_max=r_max, known_after=2)) for r_max in (99, -1)],
+}
+"""What the references leave out: plans with no discount."""
+
+
+def key_of(name):
+    return name, vars(EXPORTED[name]).get("__revision__", 1)
+
+
+def digest(arrays):
+    """Of shapes and values. Every type is widened to float64, and all NaNs count as one."""
+    hasher = hashlib.sha256()
+    for array in arrays:
+        values = np.asarray(array, np.float64)
+        hasher.update(repr(values.shape).encode())
+        hasher.update(np.where(np.isnan(values), np.nan, values).astype("<f8").tobytes())
+    return hasher.hexdigest()[:16]
+
+
+def steps_of(t):
+    return [t.state, t.action, t.reward, t.next_state, t.next_allowed, t.terminated, t.truncated]
+
+
+def arrays_of(name):
+    """What a class's pin covers: a walk in its last case if it is a world, or else the runs of all its cases."""
+    arrays = []
+    walked = [world for world, _ in STATED.get(name, [])[-1:]] + DRAWN.get(name, []) + MORE_WALKS.get(name, [])
+    for world in walked:
+        arrays += steps_of(walk(world))
+    runs = [learner_run(learner) for learner in LEARNER_CASES.get(name, [])]
+    runs += [quick_rollout(world, learner, SEED, STEPS) for world, learner in MORE_RUNS.get(name, [])]
+    for run in runs:
+        table = run.q[~FORBIDDEN] if run.q.shape == FORBIDDEN.shape else run.q
+        arrays += [table, *steps_of(run.transitions)]
+    assert arrays, f"{name} has no case in tests/support/learner_cases.py or tests/support/world_cases.py"
+    return arrays
+
+
+def arrays_of_a_sweep(dtype):
+    learner = learners.ExpectedSarsa(alpha=schedules.VisitDecay(0.9, 0.6), explore=learners.Boltzmann([0.5, 2]))
+    result = bq.sweep(worlds.HasseltGrid(), learner, seeds=3, steps=600, windows=4, dtype=dtype)
+    return [result.q, result.mean_reward, result.reward]
