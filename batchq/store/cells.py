@@ -1,4 +1,4 @@
-"""Finding one's way around a result's grid."""
+"""Selecting the cells of a result's grid, and naming them."""
 
 import itertools
 from collections.abc import Iterable, Mapping
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from batchq.api.errors import BatchqError, unknown
+from batchq.store.arrays import is_an_array
 from batchq.store.layout import POSITION
 
 if TYPE_CHECKING:
@@ -72,10 +73,10 @@ def listed(labels: Iterable[str], count: int) -> str:
 
 def select(data: Data, params: Mapping[str, Any]) -> Data:
     """Like `sel`, but by any coordinate, and to the six digits that batchq prints."""
-    for name in params.keys() - data.coords.keys():
-        raise unknown(
-            "coordinate", name, [str(c) for c in data.coords if c not in ("state", "action", "step", "episode")]
-        )
+    if absent := [name for name in params if name not in data.coords]:
+        inner = ("state", "action", "step", "episode")
+        known = [str(name) for name, values in data.coords.items() if name not in inner and not is_an_array(values)]
+        raise unknown("coordinate", absent[0], known)
     for name, value in params.items():
         have = data[name].values
         match = np.asarray(have == value) if have.dtype.kind != "O" else have.astype(str) == str(value)
@@ -83,8 +84,10 @@ def select(data: Data, params: Mapping[str, Any]) -> Data:
             match = np.isclose(have, value, rtol=5e-6, atol=0)
         if not match.any():
             shown = ", ".join(map(text, list(dict.fromkeys(have.ravel().tolist()))[:12]))
-            raise BatchqError(f"the result has no {name}={value!r} there. It has {shown}{', ...' * (have.size > 12)}")
+            more = ", ..." if have.size > 12 else ""
+            raise BatchqError(f"the result has no {name}={value!r} there. It has {shown}{more}")
         if have.ndim:
-            (dim,), where = data[name].dims, np.flatnonzero(match)
+            (dim,) = data[name].dims
+            where = np.flatnonzero(match)
             data = data.isel({dim: where[0] if where.size == 1 else where})
     return data

@@ -22,7 +22,7 @@ from batchq.store.description import describe, qualified_name, to_json
 
 
 def typed(arrays: Arrays, world: Any, learner: Any, recorders: dict[str, Any]) -> str:
-    """JSON, tagged as `describe.plain` does it. A world or learner is left out if that has nothing to add."""
+    """JSON, tagged as `describe` does it. A world or learner is left out if that has nothing to add."""
     files: dict[str, str] = {}
     within: list[Any] = []
     additions = 0
@@ -49,7 +49,7 @@ def typed(arrays: Arrays, world: Any, learner: Any, recorders: dict[str, Any]) -
 
 
 def _special(value: Any, described: Callable[[Any], Any]) -> Any:
-    """None for a value that `plain` describes well enough."""
+    """None for a value that `describe` handles well enough."""
     if isinstance(call := getattr(value, "made_by", None), Call):
         keywords = {name: described(item) for name, item in call.keywords.items()}
         return {"call": call.function, "arguments": described(call.arguments), "keywords": keywords}

@@ -23,7 +23,7 @@ class Swept:
     """One swept field."""
 
     path: tuple[str, ...]
-    """From the owner down: ("learner", "alpha", "power")."""
+    """From the role down: ("learner", "alpha", "power")."""
     name: str
     """Of its coordinate in the result."""
     dim: str
@@ -42,17 +42,18 @@ class Space:
     """The cells that a world's and a learner's axes span: lists cross, and fields that share a name zip."""
 
     def __init__(self, world: Component, learner: Component, taken: Collection[str]) -> None:
-        self.fields = _named(
-            [
-                Swept((owner, *path), "_".join(path), axis.name or "", axis.values, axis.static)
-                for owner, component in (("world", world), ("learner", learner))
-                for path, axis in component.axes().items()
-            ],
-            taken,
-        )
+        fields = [
+            Swept((role, *path), "_".join(path), axis.name or "", axis.values, axis.static)
+            for role, component in (("world", world), ("learner", learner))
+            for path, axis in component.axes().items()
+        ]
+        self.fields = _named(fields, taken)
         self.sizes = {field.dim: len(field.values) for field in self.fields}
         for dim in self.sizes:
             _check_dimension(self.along(dim))
+
+    def fields_of(self, role: str) -> list[Swept]:
+        return [field for field in self.fields if field.path[0] == role]
 
     def along(self, dim: str) -> list[Swept]:
         return [field for field in self.fields if field.dim == dim]

@@ -9,7 +9,9 @@ from batchq.step.checked import CheckedWorld
 from batchq.step.program import check_role
 from batchq.sweeps.sweep import sweep
 
-_SEEDS, _STEPS, _SMALL = 64, 2000, 10**5
+_SEEDS = 64
+_STEPS = 2000
+_MAX_LABELS = 10**5  # that are checked
 
 
 class Findings(list[str]):
@@ -23,6 +25,12 @@ def check(world: World) -> Findings:
     """Try a world under random actions, and in every reachable state if it can be enumerated.
 
     The first fault is raised, with its cause. Otherwise the result says what the world can and cannot do.
+
+    >>> print(bq.check(bq.worlds.Track())[0])
+    Track made 128,000 random steps with no fault.
+
+    Args:
+        world: of a field that is a list, the first value is tried.
     """
     from batchq.exact import search
     from batchq.exact.enumerator import NotEnumerable
@@ -31,7 +39,7 @@ def check(world: World) -> Findings:
     world = world.at({path: axis.values[0] for path, axis in world.axes().items()})
     checked = CheckedWorld(world)
     for kind, size in (("state", checked.n_states), ("action", checked.n_actions)):
-        if size <= _SMALL and len(labels := getattr(world, f"{kind}_labels")) != size:
+        if size <= _MAX_LABELS and len(labels := getattr(world, f"{kind}_labels")) != size:
             raise BatchqError(f"{checked.name}.{kind}_labels has {len(labels)} names, for {size} {kind}s")
 
     seeds = max(1, min(_SEEDS, 10**7 // (checked.n_states * checked.n_actions)))
@@ -49,7 +57,8 @@ def check(world: World) -> Findings:
         model = search.model(world)
     except NotEnumerable as error:
         return Findings([*found, f"{error}."])
-    found.append(f"It has an exact model of {model.size:,} states{', some hidden from the learner' * model.hidden}.")
+    hidden = ", some hidden from the learner" if model.hidden else ""
+    found.append(f"It has an exact model of {model.size:,} states{hidden}.")
     if (never := np.setdiff1d(np.arange(checked.n_states), model.observed)).size:
         found.append(f"{never.size:,} of its states cannot be reached, such as {never[:5].tolist()}.")
     return found

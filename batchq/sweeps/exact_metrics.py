@@ -24,7 +24,13 @@ Reader = Callable[[np.ndarray, np.ndarray], np.ndarray]
 class QError:
     """The largest distance of a table from its target, over the states and actions that a run can meet.
 
-    `target` is "own" (what the learner converges to), "optimal" (Q* for its gamma), a `Solution`, or a table.
+    >>> record = {"error": bq.QError("optimal")}
+    >>> result = bq.sweep(bq.worlds.Track(), bq.learners.Sarsa(), seeds=4, steps=5000, windows=2, record=record)
+    >>> bool((result.error.sel(step=5000) < result.error.sel(step=2500)).all())
+    True
+
+    Args:
+        target: "own" (what the learner converges to), "optimal" (Q* for its gamma), a `Solution`, or a table.
     """
 
     target: Any = "own"
@@ -44,9 +50,9 @@ class QError:
         )
         targets = np.stack(tables)
 
-        def read(tables: np.ndarray, at: np.ndarray) -> np.ndarray:
-            target = targets[numbers[at]]
-            return np.where(np.isnan(target), 0, abs(tables - target)).reshape(len(at), -1).max(axis=1)
+        def read(tables: np.ndarray, positions: np.ndarray) -> np.ndarray:
+            target = targets[numbers[positions]]
+            return np.where(np.isnan(target), 0, abs(tables - target)).reshape(len(positions), -1).max(axis=1)
 
         return read
 
@@ -74,7 +80,8 @@ class QError:
         """The target, with NaN wherever it does not count."""
         from batchq.exact import policies, solve
 
-        name, shape = "q" if rank == 2 else "v", (model.n_states, model.n_actions)[:rank]
+        name = "q" if rank == 2 else "v"
+        shape = (model.n_states, model.n_actions)[:rank]
         if point and model.hidden:
             raise BatchqError(f"{model.name} hides part of its state, so the learner's table has no exact counterpart")
         if point is None:
@@ -89,14 +96,27 @@ class QError:
             raise BatchqError(f"the target must have the shape of the learner's table, {shape}, got {table.shape}")
 
         met = model.met if rank == 2 else model.met.any(axis=1)
-        for place in np.argwhere(met & ~np.isfinite(table)):
+        is_out_of_reach = met & ~np.isfinite(table)
+        if is_out_of_reach.any():
+            place = np.argwhere(is_out_of_reach)[0]
             raise BatchqError(f"the target is {table[*place]} in state {place[0]}, so no table can come near it")
         return np.where(met, table, np.nan)
 
 
 @dataclass(frozen=True)
 class PolicyValue:
-    """The exact start value of a table's greedy policy, under the learner's tie rule. `gamma` defaults to its own."""
+    """The exact start value of a table's greedy policy, under the learner's tie rule.
+
+    >>> record = {"value": bq.PolicyValue(gamma=1, horizon=50)}
+    >>> result = bq.sweep(bq.worlds.Cliff(), bq.learners.QLearning(alpha=0.5), seeds=1, episodes=500, record=record)
+    >>> round(result.value[0, -1].item())
+    -13
+
+    Args:
+        gamma: the discount. By default it is the learner's own.
+        epsilon: how often the policy acts at random.
+        horizon: counts only this many steps.
+    """
 
     gamma: float | None = None
     epsilon: float = 0.0
@@ -107,14 +127,16 @@ class PolicyValue:
 
         if len(cells.shape) != 2:
             raise BatchqError(f"{type(cells.learners[0]).__name__} learns no Q table, so it has no greedy policy")
-        gamma, epsilon = self._gammas(cells), np.full(len(cells.models), probability("epsilon", self.epsilon))
-        horizon, fields = solve.checked_horizon(self.horizon), cells.learners[0].settings()
+        gamma = self._gammas(cells)
+        epsilon = np.full(len(cells.learners), probability("epsilon", self.epsilon))
+        horizon = solve.checked_horizon(self.horizon)
+        fields = cells.learners[0].settings()
         valuers = [policies.Greedy(model, "start_value", horizon, fields) for model in cells.distinct_models]
 
-        def read(tables: np.ndarray, at: np.ndarray) -> np.ndarray:
-            values = np.empty(at.size)
-            for number in np.unique(cells.model_numbers[at]):
-                some = cells.model_numbers[at] == number
+        def read(tables: np.ndarray, positions: np.ndarray) -> np.ndarray:
+            values = np.empty(positions.size)
+            for number in np.unique(cells.model_numbers[positions]):
+                some = cells.model_numbers[positions] == number
                 values[some] = valuers[number](tables[some], gamma[at[some]], epsilon[at[some]])
             return values
 
@@ -132,7 +154,16 @@ class PolicyValue:
 
 @dataclass(frozen=True)
 class Regret(PolicyValue):
-    """The best start value of any policy that sees the true state, less the `PolicyValue`."""
+    """The best start value of any policy that sees the true state, less the `PolicyValue`.
+
+    >>> record = {"loss": bq.Regret(horizon=50)}
+    >>> result = bq.sweep(bq.worlds.Cliff(), bq.learners.QLearning(alpha=0.5), seeds=1, episodes=500, record=record)
+    >>> round(result.loss[0, -1].item(), 6)
+    0.0
+
+    Args:
+        gamma, epsilon, horizon: as in `PolicyValue`. They apply to the best policy too.
+    """
 
     def reader(self, cells: "Cells") -> Reader:
         from batchq.exact.solve import checked_horizon, solve_model
@@ -143,7 +174,7 @@ class Regret(PolicyValue):
 
         value = super().reader(cells)
         optimum = np.array(list(map(best, cells.models, self._gammas(cells))))
-        return lambda tables, at: np.maximum(optimum[at] - value(tables, at), 0)
+        return lambda tables, positions: np.maximum(optimum[positions] - value(tables, positions), 0)
 
     def scoring(self, name: str) -> Scoring:
         return _scoring("regret", name, by_own_gamma=self.gamma is None)

@@ -96,7 +96,8 @@ class Recording:
 
         columns = {}
         if self.keep_q:
-            columns["q" if table.ndim == 2 else "v"] = Column(dict(zip(pairs, table.shape, strict=False)), table.dtype)
+            table_sizes = dict(zip(pairs, table.shape, strict=False))
+            columns["q" if table.ndim == 2 else "v"] = Column(table_sizes, table.dtype)
         columns |= {"mean_reward": Column({}, float), "steps_run": Column({}, int), "diverged": Column({}, bool)}
         columns["reward"] = Column(curve, float)
         if program.rules.episodic:

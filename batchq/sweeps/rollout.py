@@ -54,11 +54,18 @@ def rollout(
     ...     return bq.rollout(bq.worlds.Track(), bq.learners.QLearning(alpha=alpha), seed, steps=100).q
     >>> jax.jit(jax.vmap(run))(jnp.arange(2), jnp.array([0.1, 0.5])).shape
     (2, 10, 3)
+
+    Args:
+        world, learner: with one value in each field.
+        seed: as in a sweep.
+        steps: the length of the run.
+        max_episode_steps: where an episode is truncated. The default is the world's own limit.
+        dtype: of the learner's tables.
     """
     check_role(world, World)
     check_role(learner, Learner)
-    for path in world.axes() | learner.axes():
-        raise BatchqError(f"rollout makes one run, but {'.'.join(path)} is a list: use bq.sweep, or jax.vmap")
+    if swept := list(world.axes() | learner.axes()):
+        raise BatchqError(f"rollout makes one run, but {'.'.join(swept[0])} is a list: use bq.sweep, or jax.vmap")
     steps = whole_number("steps", steps, 1, 2**31 - 1)
     program = trace_program(
         world, learner, Rules(jnp.result_type(dtype), max_episode_steps=step_limit(world, max_episode_steps))

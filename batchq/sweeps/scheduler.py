@@ -15,7 +15,7 @@ from batchq.store.layout import Layout, joined_attributes
 from batchq.sweeps.progress import Progress
 from batchq.sweeps.run_queue import RunQueue, across_cells
 from batchq.sweeps.signals import raise_if_signalled
-from batchq.sweeps.task import Task
+from batchq.sweeps.task import Task, TaskResult
 from batchq.sweeps.variant import Variant
 from batchq.sweeps.workers import Workers
 
@@ -32,6 +32,7 @@ class Scheduler:
         self.queues: dict[Variant, RunQueue] = {}
         self._workers, self._progress, self._checkpoint_seconds = workers, progress, checkpoint_seconds
         self._running: dict[Any, tuple[RunQueue, Task]] = {}
+        self._collected: dict[Any, TaskResult] = {}
         self._ended: queue.SimpleQueue = queue.SimpleQueue()
 
     def add(self, variant: Variant, new: Iterable[Block], count: int, paused: Sequence[PausedRuns] = ()) -> None:
@@ -80,7 +81,7 @@ class Scheduler:
 
     def pause(self) -> list[Block]:
         """Stop all work, and give the runs as far as they have come."""
-        results = self._workers.pause(self._running)
+        results = self._workers.pause(self._running) | self._collected
         blocks = [block for result in results.values() for block in (result.finished, result.paused)]
         not_run = [task for future, (_, task) in self._running.items() if future not in results]
         waiting = [task for run_queue in self.queues.values() for task in run_queue.waiting]
@@ -105,6 +106,7 @@ class Scheduler:
         """The task counts as running until its runs have been yielded, so that `pause` cannot lose them."""
         run_queue, task = self._running[future]
         result = self._workers.result(future)
+        self._collected = {future: result}
         if result.finished:
             yield result.finished
         unsaved_seconds = task.unsaved_seconds + result.seconds
@@ -115,6 +117,7 @@ class Scheduler:
             if is_due:
                 yield result.paused
         del self._running[future]
+        self._collected = {}
 
     def _idle_threads(self) -> int:
         """Those for which no other work is left."""

@@ -19,7 +19,7 @@ def pickled(value: Any) -> bytes:
     registered, best = [], b""
     try:
         while True:
-            pickler = _Noting(content := io.BytesIO())
+            pickler = _ModulePickler(content := io.BytesIO())
             try:
                 pickler.dump(value)
             except Exception as error:
@@ -37,8 +37,8 @@ def pickled(value: Any) -> bytes:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-class _Noting(cloudpickle.Pickler):
-    """Notes the modules that it meets, and those of the classes and functions that it meets."""
+class _ModulePickler(cloudpickle.Pickler):
+    """Collects the modules that it meets, and those of the classes and functions that it meets."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)

@@ -85,7 +85,15 @@ def test_runs_that_a_sample_leaves_out_are_kept_and_marked(released, monkeypatch
     with runs_begun() as begun:
         grown = stored_experiments.sweep("own", seeds=MORE_SEEDS, out=released / "own.nc")
     assert grown.equals(whole("own")) and len([seed for _, seed in begun if seed < SEEDS]) == 2
-    assert "so 2 stored runs were run again, and gave the same bits" in caplog.text
+    assert "so 2 of its 8 runs were run again, and gave the same bits" in caplog.text
+
+
+def test_all_runs_are_checked_if_that_is_quick(released, monkeypatch):
+    monkeypatch.setattr("batchq.sweeps.reruns.MAX_SAMPLE_RUNS", 3)
+    monkeypatch.setattr("batchq.sweeps.reruns.ROUND_RUNS", 1)
+    with runs_begun() as begun:
+        stored_experiments.sweep("imported", out=released / "imported.nc", threads=1)
+    assert len(begun) == 3 + 8 and len(set(begun)) == 8
 
 
 def test_old_progress_stays_until_the_result_is_whole_and_is_checked_once(released, caplog):
@@ -108,7 +116,7 @@ def test_code_that_was_edited_since_0_2_0_is_refused(released, out):
 
     _, learner, options = stored_experiments.own()
     before = contents(released)
-    with pytest.raises(bq.BatchqError, match=r"has been edited: run again, seed \d, frost=0.\d gives another"):
+    with pytest.raises(bq.BatchqError, match=r"gives other numbers: run again, seed \d, frost=0.\d gives another"):
         bq.sweep(Orchard(frost=[0.1, 0.3]), learner, seeds=SEEDS, windows=8, out=released / out, **options)
     assert contents(released) == before
 

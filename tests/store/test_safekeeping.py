@@ -124,6 +124,15 @@ def test_a_file_keeps_its_permissions_and_its_progress_is_no_more_open(tmp_path,
     assert [stat.S_IMODE(path.stat().st_mode) for path in (out, table)] == [mode, mode]
 
 
+def test_a_merge_is_as_private_as_its_parts_and_takes_no_side_on_a_direction(tmp_path, caplog):
+    for seed, maximize in enumerate((True, False)):
+        sweep(tmp_path / f"{seed}.nc", [seed], record={"moves": bq.Sum(lambda t: t.action, maximize=maximize)})
+    (tmp_path / "1.nc").chmod(0o600)
+    merged = bq.merge([tmp_path / "0.nc", tmp_path / "1.nc"], tmp_path / "both.nc")
+    assert stat.S_IMODE((tmp_path / "both.nc").stat().st_mode) == 0o600
+    assert "better" not in merged.moves.attrs and "disagree on whether a higher moves" in caplog.text
+
+
 def test_a_merge_names_the_unfinished_parts_beside_it(batchq):
     sweep("part-0.nc", [0, 1])
     for out, alpha in (("part-1.nc", 0.1), ("other.nc", 0.5)):

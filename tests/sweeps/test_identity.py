@@ -94,7 +94,7 @@ def test_an_edit_is_accepted_only_if_it_changes_no_stored_run(tmp_path, monkeypa
 
     harmless = lottery(lambda _, action, ticket: jnp.where(ticket > 1000, 0, ticket))
     assert run(harmless, tmp_path / "a.nc", seeds=41).isel(seed=slice(40)).equals(first)
-    assert "so 40 stored runs were run again" in caplog.text
+    assert "so 40 of its 40 runs were run again" in caplog.text
 
 
 def test_draws_count_by_their_order_even_if_unused(tmp_path):
@@ -184,11 +184,22 @@ def test_a_callback_is_judged_by_its_runs(tmp_path, monkeypatch, caplog, finishe
     with monkeypatch.context() as edit:
         edit.setattr(stored_experiments, "price", lambda action: np.full(action.shape, 5, np.float32))
         for seeds in (3, 6):
-            with pytest.raises(bq.BatchqError, match="has been edited: run again, seed"):
+            with pytest.raises(bq.BatchqError, match="gives other numbers: run again, seed"):
                 run(seeds=seeds)
         assert contents(tmp_path) == before
     assert run(seeds=4).equals(sweep(Market(), None, 4, steps=80))
-    assert "has a callback, whose code cannot be compared, so 6 stored runs were run again" in caplog.text
+    assert "has a callback, whose code cannot be compared, so 6 of its 6 runs were run again" in caplog.text
+
+
+def test_a_callback_is_checked_again_after_each_stop(tmp_path):
+    run = functools.partial(sweep, Market(), tmp_path / "a.nc", threads=1, steps=80)
+    run(seeds=1)
+    with stopped_after(2):
+        run(seeds=2)
+    # As if the callback had been edited in a way that shows only in the earlier result's runs.
+    bq.load(tmp_path / "a.nc").assign(q=lambda result: result.q + 1).to_netcdf(tmp_path / "a.nc")
+    with pytest.raises(bq.BatchqError, match=r"seed 0, alpha=0\.\d gives another q"):
+        run(seeds=2)
 
 
 def test_overwrite_does_not_carry_on_from_an_edited_callback(tmp_path, monkeypatch):
@@ -249,7 +260,7 @@ def test_a_merge_of_other_digests_runs_the_code_that_it_is_given(batchq, tmp_pat
     code, printed = batchq("merge a.nc b.nc --out both.nc")
     assert code == 2 and "traced with batchq 9 and jax 9" in printed and "--world file.py:Class" in printed
     code, printed = batchq("merge a.nc b.nc --world coin.py:Coin --out both.nc")
-    assert code == 0 and "2 stored runs were run again" in printed and bq.load("both.nc").equals(bq.load("all.nc"))
+    assert code == 0 and "2 of its 2 runs were run again" in printed and bq.load("both.nc").equals(bq.load("all.nc"))
     for world in ("coin", "double"):
         code, printed = batchq(f"merge a.nc c.nc --world {world}.py:Coin --out bad.nc")
         assert code == 2 and "holds a different experiment" in printed

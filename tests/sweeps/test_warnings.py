@@ -87,7 +87,7 @@ def test_stuck_cells_are_named_while_the_sweep_runs(monkeypatch):
         raise Told(record.getMessage())
 
     monkeypatch.setattr("batchq.sweeps.progress.PATIENCE", 0)
-    monkeypatch.setattr(bq.sweeps.stuck.log, "filters", [stop])
+    monkeypatch.setattr(bq.sweeps.progress.log, "filters", [stop])
     with pytest.raises(
         Told, match=r"stuck in episodes that do not end, with move=0, learner_action=0\. To cap them, set max_episode"
     ):
