@@ -137,7 +137,7 @@ class PolicyValue:
             values = np.empty(positions.size)
             for number in np.unique(cells.model_numbers[positions]):
                 some = cells.model_numbers[positions] == number
-                values[some] = valuers[number](tables[some], gamma[at[some]], epsilon[at[some]])
+                values[some] = valuers[number](tables[some], gamma[positions[some]], epsilon[positions[some]])
             return values
 
         return read
