@@ -15,7 +15,8 @@ import batchq as bq
 from batchq.store.file_store import FileStore
 
 MOMENTS = ["write_header", "save", "save", "missing", "save", "put", "_lay_out", "_copy_saved_runs", "remove"]
-LINES = {"put": 100, "_copy_saved_runs": 120, "remove": 8, "merge": 1300}
+MOMENTS_OF_A_MERGE = ["merge", "_lay_out", "write_missing", "fill_in"]
+LINES = {"put": 100, "_copy_saved_runs": 120, "remove": 8, "merge": 1300, "write_missing": 300, "fill_in": 400}
 
 
 def sweep(seeds, out=None, **options):
@@ -50,7 +51,7 @@ def main(kind, kills):
     chance, seeds = random.Random(0), 4
     for number in range(4 * kills):
         if kind == "merge":
-            function, calls = "merge", 1
+            function, calls = MOMENTS_OF_A_MERGE[number % len(MOMENTS_OF_A_MERGE)], 1
             work = functools.partial(bq.merge, ["a.nc", "b.nc"], "live/out.nc", overwrite=True)
         else:
             function = MOMENTS[number % len(MOMENTS)]
