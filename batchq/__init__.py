@@ -1,4 +1,8 @@
-"""Whole populations of tabular reinforcement learners at once."""
+"""Whole populations of tabular reinforcement learners at once.
+
+Start with `sweep`, which runs a learner from `batchq.learners` in a world from `batchq.worlds`, for many seeds and
+settings. `batchq.stats` and `batchq.plot` read its result, and `solve` gives the exact values to compare it with.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -30,7 +34,7 @@ if TYPE_CHECKING:
     from batchq.stats.evaluate import evaluate
 
 # These need SciPy, xarray or matplotlib, which load when first used.
-_LAZY = {
+_MODULE_OF_LAZY_NAME = {
     "best_reward_rate": "exact.solve",
     "evaluate": "stats.evaluate",
     "solve": "exact.solve",
@@ -43,9 +47,10 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     if name in ("plot", "stats"):
         return importlib.import_module(f"batchq.{name}")
-    if name not in _LAZY:
+    if name not in _MODULE_OF_LAZY_NAME:
         raise AttributeError(f"module 'batchq' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"batchq.{_LAZY[name]}"), name)
+    module = importlib.import_module(f"batchq.{_MODULE_OF_LAZY_NAME[name]}")
+    return getattr(module, name)
 
 
 def __dir__() -> list[str]:

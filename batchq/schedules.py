@@ -1,8 +1,8 @@
-"""Step sizes and exploration rates that change as a run goes on. Their fields can be swept like any other."""
+"""Learning rates and exploration rates that change as a run goes on. Their fields can be swept like any other."""
 
 import math
 from abc import ABC, abstractmethod
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import jax.numpy as jnp
 from jax import Array
@@ -10,37 +10,63 @@ from jax import Array
 from batchq.api.component import Component
 from batchq.api.fields import Probability, Range
 
-__all__ = ["Exponential", "Linear", "Schedule", "VisitDecay"]
+__all__ = ["Exponential", "Linear", "Rate", "Schedule", "VisitDecay", "schedule_value"]
 
 
 class Schedule(Component, ABC):
-    """A number from 0 to 1, as a function of a visit count and of the time."""
+    """A number from 0 to 1, as a function of a visit count and of the time.
+
+    A subclass defines `__call__` and `limit`, and sets `counts_visits = True` if it uses the count.
+
+    >>> class Hyperbolic(bq.schedules.Schedule):
+    ...     scale: float = 100.0
+    ...     limit = 0.0
+    ...
+    ...     def __call__(self, visits, time):
+    ...         return self.scale / (self.scale + time)
+    >>> Hyperbolic()(visits=None, time=300)
+    0.25
+    """
 
     counts_visits: ClassVar[bool] = False
-    """A learner keeps a table of visits only if something asks for it."""
+    """A learner keeps a table of visits only if one of its parts asks for it."""
 
     @abstractmethod
-    def __call__(self, visits: Any, time: Array) -> Array:
-        """`visits` counts (s, a) for alpha and s for epsilon, this visit included. `time` counts steps from 0."""
+    def __call__(self, visits: Array | None, time: Array) -> Array:
+        """The schedule's value.
+
+        Args:
+            visits: the visits to (s, a) for alpha, and to s for epsilon, this one included. It may be None unless
+                `counts_visits` is true.
+            time: the number of steps so far.
+        """
 
     @property
     @abstractmethod
     def limit(self) -> float:
-        """What it tends to."""
+        """The value that it converges to."""
 
 
 class VisitDecay(Schedule):
     """scale / n^power, and at most 1, where n counts visits.
 
-    For a power in (1/2, 1] the values sum to infinity and their squares do not, as convergence requires.
+    Args:
+        scale: the value at the first visit, if that is at most 1.
+        power: in (1/2, 1], the values sum to infinity and their squares do not, as convergence requires.
+
+    >>> import jax.numpy as jnp
+    >>> bq.schedules.VisitDecay()(visits=jnp.array([1, 2, 4]), time=0).tolist()
+    [1.0, 0.5, 0.25]
     """
 
     scale: Annotated[float, Range(0)] = 1.0
     power: Annotated[float, Range(0)] = 1.0
     counts_visits = True
 
-    def __call__(self, visits: Array, time: Array) -> Array:
-        return jnp.minimum(1, self.scale / visits.astype(jnp.result_type(self.power)) ** self.power)
+    def __call__(self, visits: Array | None, time: Array) -> Array:
+        assert visits is not None
+        n = visits.astype(jnp.result_type(self.power))
+        return jnp.minimum(1, self.scale / n**self.power)
 
     @property
     def limit(self) -> float:
@@ -48,13 +74,22 @@ class VisitDecay(Schedule):
 
 
 class Linear(Schedule):
-    """A straight line from `start` to `end` over the first `steps` steps, and `end` from then on."""
+    """A straight line from `start` to `end` over the first `steps` steps, and `end` from then on.
+
+    Args:
+        start, end: the first value and the last.
+        steps: the number of steps that it takes to reach `end`.
+
+    >>> epsilon = bq.schedules.Linear(start=1, end=0.5, steps=100)
+    >>> [float(epsilon(None, time)) for time in (0, 50, 100, 200)]
+    [1.0, 0.75, 0.5, 0.5]
+    """
 
     start: Probability = 1.0
     end: Probability = 0.0
     steps: Annotated[float, Range(1)] = 10_000.0
 
-    def __call__(self, visits: Any, time: Array) -> Array:
+    def __call__(self, visits: Array | None, time: Array) -> Array:
         return self.end + (self.start - self.end) * jnp.maximum(0, 1 - time / self.steps)
 
     @property
@@ -63,13 +98,22 @@ class Linear(Schedule):
 
 
 class Exponential(Schedule):
-    """From `start` towards `end`, closing half of the gap every `half_life` steps."""
+    """From `start` towards `end`, closing half of the gap every `half_life` steps.
+
+    Args:
+        start, end: the first value, and the limit.
+        half_life: in steps.
+
+    >>> epsilon = bq.schedules.Exponential(half_life=100)
+    >>> [round(float(epsilon(None, time)), 3) for time in (0, 100, 200)]
+    [1.0, 0.5, 0.25]
+    """
 
     start: Probability = 1.0
     end: Probability = 0.0
     half_life: Annotated[float, Range(1)] = 1_000.0
 
-    def __call__(self, visits: Any, time: Array) -> Array:
+    def __call__(self, visits: Array | None, time: Array) -> Array:
         return self.end + (self.start - self.end) * jnp.exp(-math.log(2) * (time / self.half_life))
 
     @property
@@ -78,14 +122,24 @@ class Exponential(Schedule):
 
 
 Rate = Probability | Schedule
-"""What `alpha` and `epsilon` take."""
+"""What `alpha` and `epsilon` take: a number from 0 to 1, or a schedule."""
 
 
-def now(rate: Any, visits: Any, time: Array) -> Array:
-    """A rate's value at this moment."""
+def schedule_value(rate: Rate, visits: Array | None, time: Array) -> Array | float:
+    """The current value of a field that holds a number or a schedule.
+
+    Args:
+        rate: the field's value. A number is returned as it is.
+        visits, time: as in `Schedule.__call__`.
+
+    >>> bq.schedules.schedule_value(0.1, None, time=50)
+    0.1
+    >>> float(bq.schedules.schedule_value(bq.schedules.Linear(steps=100), None, time=50))
+    0.5
+    """
     return rate(visits, time) if isinstance(rate, Schedule) else rate
 
 
-def counts_visits(*parts: Any) -> bool:
+def counts_visits(*parts: Component | float) -> bool:
     """Whether any of these rates, or other parts of a learner, needs a table of visits."""
     return any(getattr(part, "counts_visits", False) for part in parts)

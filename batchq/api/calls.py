@@ -1,19 +1,19 @@
-"""The call that made a value, where that says more than the value's own fields."""
+"""A record of the function call that made a value, such as an imported world."""
 
 from typing import Any, NamedTuple, TypeVar
 
-Made = TypeVar("Made")
+Value = TypeVar("Value")
 
 
 class Call(NamedTuple):
-    """A value keeps this as its `made_by`, and a report's recipe repeats it."""
+    """A value keeps this as its `made_by`, so that a report can show the code that makes it again."""
 
     function: str
-    """As it is written after `bq.`, or "replace" for that method of the first argument."""
+    """Its name as written after `bq.`, or "replace" for that method of the first argument."""
     arguments: tuple
     keywords: dict[str, Any]
 
-    def made(self, value: Made) -> Made:
-        """`value`, which from now on remembers this call. It may be frozen."""
+    def made(self, value: Value) -> Value:
+        """Set `value.made_by` to this call, even if `value` is frozen, and return `value`."""
         vars(value)["made_by"] = self
         return value

@@ -20,63 +20,80 @@ _ROUNDING = 1e-6  # how far out of range arithmetic may leave a probability
 
 
 class Chance(ABC):
-    """Every call is a fresh, independent draw. `shape=` asks for an array of them.
+    """The source of random draws that is passed to the methods of a world or a learner.
 
-    A subclass decides what a draw is: sweeps sample it, and the exact model tries every outcome.
+    Every call is a fresh, independent draw, and `shape=` asks for an array of them. A subclass decides what a draw
+    is: sweeps sample it, and the exact model enumerates every outcome.
+
+    >>> class Coin(bq.World):
+    ...     n_states, n_actions = 1, 1
+    ...
+    ...     def start(self, chance):
+    ...         return 0
+    ...
+    ...     def step(self, state, action, chance):
+    ...         return bq.Step(state, reward=4.0 * chance.bernoulli(0.25))
+    >>> round(float(bq.solve(Coin(), gamma=0).start_value), 3)
+    1.0
     """
 
     def __init__(self) -> None:
         self._trace = get_opaque_trace_state()
         self.misused: Any = False
-        """Whether a draw was given something that is no probability. The step reports that as a fault."""
+        """Whether a draw was given an invalid probability. The step reports that as a fault."""
 
     def bernoulli(self, p: ArrayLike, shape: Shape = ()) -> Array:
         """True with probability `p`."""
         if isinstance(p, int | float):
             Range(0, 1).check("the p of chance.bernoulli", p)
         p = jnp.asarray(p, float)
-        shape = self._begin(shape, p.shape)
+        shape = self._draw_shape(shape, p.shape)
         self.misused |= ~jnp.all(abs(p - 0.5) <= 0.5 + _ROUNDING)
         return self._bernoulli(p, shape)
 
     def integer(self, n: ArrayLike, shape: Shape = ()) -> Array:
-        """One of 0 to `n` - 1, each as likely, as an int32. `n` may be traced."""
+        """One of 0 to `n` - 1, uniformly, as an int32. `n` may be traced."""
         if not jnp.issubdtype(jnp.result_type(n), jnp.integer):
             raise BatchqError(f"the n of chance.integer must be an integer, got {jnp.result_type(n)}")
         if isinstance(n, int):
             Range(1, 2**31 - 1).check("the n of chance.integer", n)
-        return self._integer(n, self._begin(shape, jnp.shape(n)))
+        return self._integer(n, self._draw_shape(shape, jnp.shape(n)))
 
     def categorical(self, probs: ArrayLike, shape: Shape = ()) -> Array:
         """An index into the last axis of `probs`, in proportion to its entry, as an int32."""
         probs = jnp.asarray(probs, float)
         if probs.ndim == 0 or probs.shape[-1] == 0:
-            raise BatchqError("the probs of chance.categorical must be an array with one entry an outcome")
-        shape = self._begin(shape, probs.shape[:-1])
+            raise BatchqError("the probs of chance.categorical must be an array with one entry for each outcome")
+        shape = self._draw_shape(shape, probs.shape[:-1])
         self.misused |= ~jnp.all((probs >= -_ROUNDING) & (probs < jnp.inf))
         return self._categorical(jnp.maximum(probs, 0), shape)
 
     def uniform(self, shape: Shape = ()) -> Array:
-        """A float strictly between 0 and 1."""
-        return self._uniform(self._begin(shape))
+        """A uniform float, strictly between 0 and 1."""
+        return self._uniform(self._draw_shape(shape))
 
     def normal(self, shape: Shape = ()) -> Array:
-        """A float with mean 0 and standard deviation 1."""
-        return self._normal(self._begin(shape))
+        """A normal float, with mean 0 and standard deviation 1."""
+        return self._normal(self._draw_shape(shape))
 
     def loop(self, n: ArrayLike, body: Callable[..., Carry], carry: Carry) -> Carry:
-        """Apply `carry = body(carry, chance)` `n` times, with fresh draws in each turn.
+        """Apply `carry = body(carry, chance)` `n` times, with fresh draws in each iteration.
 
-        A body that needs to know the turn takes it first: `body(turn, carry, chance)`.
+        A body that needs the index of the iteration takes it first: `body(index, carry, chance)`.
         """
-        self._begin(())
+        self._check_trace()
         parameters = inspect.signature(body).parameters.values()
-        if sum(parameter.default is parameter.empty for parameter in parameters) == 3:
+        n_required = sum(parameter.default is parameter.empty for parameter in parameters)
+        if n_required == 3:
             return self._loop(n, body, carry)
-        return self._loop(n, lambda turn, carry, chance: body(carry, chance), carry)
+        return self._loop(n, lambda index, carry, chance: body(carry, chance), carry)
 
-    def _begin(self, shape: Shape, least: tuple[int, ...] = ()) -> tuple[int, ...]:
-        """Check that a draw may be made here, and give its shape."""
+    def _draw_shape(self, shape: Shape, parameter_shape: tuple[int, ...] = ()) -> tuple[int, ...]:
+        """Check that a draw may be made here, and return its shape."""
+        self._check_trace()
+        return np.broadcast_shapes(shape, parameter_shape)
+
+    def _check_trace(self) -> None:
         # Draws are counted while tracing. A loop's body is traced once, so its draws would repeat.
         if get_opaque_trace_state() != self._trace:
             raise BatchqError(
@@ -84,7 +101,6 @@ class Chance(ABC):
                 "For a loop, use chance.loop(n, body, carry) and the chance that it hands to the body. "
                 "Otherwise draw first, with shape= for several, and pass the values in."
             )
-        return np.broadcast_shapes(shape, least)
 
     @abstractmethod
     def _bernoulli(self, p: Array, shape: tuple[int, ...]) -> Array: ...
@@ -102,4 +118,4 @@ class Chance(ABC):
     def _normal(self, shape: tuple[int, ...]) -> Array: ...
 
     @abstractmethod
-    def _loop(self, n: ArrayLike, body: Callable[[Array, Any, "Chance"], Any], carry: Any) -> Any: ...
+    def _loop(self, n: ArrayLike, body: Callable[[Array, Carry, "Chance"], Carry], carry: Carry) -> Carry: ...

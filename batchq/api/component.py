@@ -4,7 +4,8 @@ import dataclasses
 import inspect
 import re
 import sys
-import typing
+from collections.abc import Hashable, Iterable
+from inspect import Parameter
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
@@ -14,80 +15,81 @@ from batchq.api.errors import BatchqError, unknown
 from batchq.api.fields import Axis, Field
 
 
+class _FieldSignature:
+    """A class's `__signature__`: its fields, as `inspect.signature` and `help` show them.
+
+    It is made when it is asked for, because a class that cloudpickle rebuilds gets its fields after it is created.
+    None leaves the signature to `inspect`: that of a callable instance, or of an `__init__` with named parameters.
+    """
+
+    def __get__(self, instance: "Component | None", cls: "type[Component]") -> inspect.Signature | None:
+        if instance is not None or _has_named_parameters(cls):
+            return None
+        parameters: list[Parameter] = []
+        keyword_only = False
+        for name in cls.__fields__:
+            field = cls.__dataclass_fields__[name]
+            default = cls.default(name) if _has_default(field) else Parameter.empty
+            if not _has_default(field) and any(earlier.default is not Parameter.empty for earlier in parameters):
+                keyword_only = True  # the only way for a signature to have a required parameter after an optional one
+            kind = Parameter.KEYWORD_ONLY if keyword_only else Parameter.POSITIONAL_OR_KEYWORD
+            parameters.append(Parameter(name, kind, default=default, annotation=field.type))
+        return inspect.Signature(parameters)
+
+
 @dataclass_transform(frozen_default=True)
 class Component:
-    """Annotated attributes of a subclass become its fields, checked when it is made.
+    """The base of worlds, learners and their parts. Annotated attributes of a subclass become its fields.
 
     Float fields are traced, so a grid over them compiles once. Int, bool and str fields are static.
     Array fields are data that all runs share. A list in a scalar field is an axis to sweep over.
     A subclass may check how its fields fit together in `__post_init__`, which sees one cell at a time.
+
+    >>> class Wind(bq.Component):
+    ...     strength: float = 1.0
+    ...     gusty: bool = False
+    >>> Wind(2).replace(gusty=True)
+    Wind(strength=2.0, gusty=True)
+    >>> Wind(strength=[1, 2]).axes()
+    {('strength',): [1.0, 2.0]}
     """
 
     __revision__: ClassVar[int] = 1
     """Stored results know a built-in class by its name and this. It rises if the class's numbers must change."""
     __fields__: ClassVar[dict[str, Field]] = {}
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field]]
+    __signature__ = _FieldSignature()
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         annotations = _annotations(cls)
-        for name in cls.__fields__.keys() & vars(cls).keys() - annotations.keys():
-            raise BatchqError(
-                f"{cls.__name__}.{name} overrides a field, so it needs an annotation, "
-                f"as in `{name}: {type(vars(cls)[name]).__name__} = {vars(cls)[name]!r}`"
-            )
-        for name in annotations.keys() & vars(cls).keys():
-            default = vars(cls)[name]
-            if not isinstance(default, typing.Hashable):  # safe to share, since an instance takes a copy
-                setattr(cls, name, dataclasses.field(default_factory=lambda default=default: default))  # type: ignore[misc]
-        dataclasses.dataclass(cls, init=False, repr=False, eq=False, frozen=True, kw_only=True)  # type: ignore[call-overload]
-        inherited = {name: f for base in cls.__mro__[::-1] for name, f in vars(base).get("__fields__", {}).items()}
-        cls.__fields__ = {
-            field.name: Field.annotated(field.name, annotations[field.name], inherited.get(field.name))
-            if field.name in annotations
-            else inherited[field.name]
-            for field in dataclasses.fields(cls)
-        }
+        _check_overrides_are_annotated(cls, annotations)
+        _make_dataclass(cls, annotations)
+        cls.__fields__ = _fields(cls, annotations)
         # Both functions read the fields when they are called. A class that cloudpickle rebuilds is
-        # still empty at this point, and would otherwise lose its parameters without a word.
+        # still empty at this point, and would otherwise silently lose its parameters.
         jax.tree_util.register_pytree_with_keys(cls, _flatten, cls._unflatten)
 
-    def __init__(self, *ordered: Any, **named: Any) -> None:
-        owner, fields = type(self).__name__, self.__fields__
-        if len(ordered) > len(fields):
-            raise BatchqError(f"{owner} has {len(fields)} fields, but was given {len(ordered)} values")
-        given = dict(zip(fields, ordered, strict=False))
-        for name, value in named.items():
-            if name not in fields:
-                if name in dir(self):
-                    raise BatchqError(f"{owner}.{name} is no field: to be one, it needs an annotation like `: float`")
-                raise unknown(f"{owner} field", name, fields)
-            if name in given:
-                raise BatchqError(f"{owner} was given {name} twice")
-            given[name] = value
-        given |= {name: self.default(name) for name in fields if name not in given}
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """Takes the fields, by position or by name, and checks them."""
+        values = _bind_arguments(type(self), args, kwargs)
         try:
             # In the order given, which becomes the order of a sweep's dimensions.
-            vars(self).update({name: fields[name].clean(value) for name, value in given.items()})
+            vars(self).update({name: self.__fields__[name].clean(value) for name, value in values.items()})
         except BatchqError as error:
-            raise BatchqError(f"{owner}: {error}") from None
+            raise BatchqError(f"{type(self).__name__}: {error}") from None
         if hasattr(self, "__post_init__") and not self.axes():
             before = dict(vars(self))
             self.__post_init__()
-            for name in (name for name, value in vars(self).items() if before.get(name, self) is not value):
-                raise BatchqError(
-                    f"{owner}.__post_init__ sets {name}, which would not follow a sweep over the other fields: "
-                    "make it a @property"
-                )
+            _check_nothing_was_set(self, before)
 
     @classmethod
     def default(cls, name: str) -> Any:
         """What a field holds when it is not given."""
         field = cls.__dataclass_fields__[name]
-        if field.default_factory is not dataclasses.MISSING:
-            return field.default_factory()
-        if field.default is dataclasses.MISSING:
+        if not _has_default(field):
             raise BatchqError(f"{cls.__name__} needs a value for {name}")
-        return field.default
+        return field.default_factory() if callable(field.default_factory) else field.default
 
     @classmethod
     def is_default(cls, name: str, value: Any) -> bool:
@@ -103,12 +105,8 @@ class Component:
     @classmethod
     def ready_made(cls) -> bool:
         """Whether it can be made with no arguments, and is not just a base for others."""
-        fields = cls.__dataclass_fields__
-        given = (
-            fields[x].default is not dataclasses.MISSING or fields[x].default_factory is not dataclasses.MISSING
-            for x in cls.__fields__
-        )
-        return not inspect.isabstract(cls) and all(given)
+        all_have_defaults = all(_has_default(cls.__dataclass_fields__[name]) for name in cls.__fields__)
+        return all_have_defaults and not inspect.isabstract(cls)
 
     def settings(self) -> dict[str, Any]:
         """The fields and their values."""
@@ -132,7 +130,8 @@ class Component:
         """One cell of a grid: a copy with a value for each path in `axes`."""
         changes = {path[0]: value for path, value in values.items() if len(path) == 1}
         for name in {path[0] for path in values} - changes.keys():
-            changes[name] = vars(self)[name].at({path[1:]: x for path, x in values.items() if path[0] == name})
+            nested = {path[1:]: value for path, value in values.items() if path[0] == name}
+            changes[name] = vars(self)[name].at(nested)
         return self.replace(**changes) if changes else self
 
     def __repr__(self) -> str:
@@ -143,25 +142,30 @@ class Component:
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def __eq__(self, other: object) -> bool:
-        (ours, structure), (theirs, other_structure) = jax.tree.flatten(self), jax.tree.flatten(other)
-        return structure == other_structure and all(map(np.array_equal, ours, theirs))  # type: ignore[operator]
+        leaves, structure = jax.tree.flatten(self)
+        other_leaves, other_structure = jax.tree.flatten(other)
+        return structure == other_structure and all(map(np.array_equal, leaves, other_leaves))  # type: ignore[operator]
 
     def __hash__(self) -> int:
-        return hash((type(self), *(leaf for leaf in jax.tree.leaves(self) if isinstance(leaf, float))))
+        floats = [leaf for leaf in jax.tree.leaves(self) if isinstance(leaf, float)]
+        return hash((type(self), *floats))
 
     @classmethod
-    def _unflatten(cls, structure: tuple[tuple, tuple], children: Any) -> Self:
+    def _unflatten(cls, structure: tuple[tuple, tuple], children: Iterable[Any]) -> Self:
         static, traced = structure
         self = object.__new__(cls)
-        vars(self).update(static, **dict(zip(traced, children, strict=True)))
+        vars(self).update(static)
+        vars(self).update(zip(traced, children, strict=True))
         return self
 
 
-def _flatten(self: Component) -> tuple[list, tuple[tuple, tuple]]:
-    values = vars(self)
-    traced = tuple(name for name, field in self.__fields__.items() if field.traced(values[name]))
-    static = tuple((name, values[name]) for name in self.__fields__ if name not in traced)
-    return [(jax.tree_util.GetAttrKey(name), values[name]) for name in traced], (static, traced)
+def _flatten(component: Component) -> tuple[list, tuple[tuple, tuple]]:
+    """The traced fields are the children. The structure is the static fields, and the names of the traced ones."""
+    values = vars(component)
+    traced = tuple(name for name, field in component.__fields__.items() if field.traced(values[name]))
+    static = tuple((name, values[name]) for name in component.__fields__ if name not in traced)
+    children = [(jax.tree_util.GetAttrKey(name), values[name]) for name in traced]
+    return children, (static, traced)
 
 
 def _annotations(cls: type) -> dict[str, Any]:
@@ -175,6 +179,78 @@ def _annotations(cls: type) -> dict[str, Any]:
         raise BatchqError(f"{cls.__name__} has an annotation that cannot be read: {error}") from None
 
 
+def _check_overrides_are_annotated(cls: type[Component], annotations: dict[str, Any]) -> None:
+    for name, value in vars(cls).items():
+        if name in cls.__fields__ and name not in annotations:
+            raise BatchqError(
+                f"{cls.__name__}.{name} overrides a field, so it needs an annotation, "
+                f"as in `{name}: {type(value).__name__} = {value!r}`"
+            )
+
+
+def _make_dataclass(cls: type[Component], annotations: dict[str, Any]) -> None:
+    for name in annotations.keys() & vars(cls).keys():
+        default = vars(cls)[name]
+        if not isinstance(default, Hashable):  # a dataclass refuses it, but it is safe: an instance takes a copy
+            setattr(cls, name, dataclasses.field(default_factory=lambda default=default: default))  # type: ignore[misc]
+    cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` would write one, from a signature that is not ready
+    dataclasses.dataclass(cls, init=False, repr=False, eq=False, frozen=True, kw_only=True)  # type: ignore[call-overload]
+
+
+def _fields(cls: type[Component], annotations: dict[str, Any]) -> dict[str, Field]:
+    """The inherited fields and the class's own, in the order of a dataclass."""
+    inherited: dict[str, Field] = {}
+    for base in reversed(cls.__mro__):
+        inherited |= vars(base).get("__fields__", {})
+    fields = {}
+    for name in (field.name for field in dataclasses.fields(cls)):
+        if name in annotations:
+            fields[name] = Field.annotated(name, annotations[name], inherited.get(name))
+        else:
+            fields[name] = inherited[name]
+    return fields
+
+
+def _has_default(field: dataclasses.Field) -> bool:
+    # By type, because a class that cloudpickle rebuilds holds a copy of MISSING.
+    return callable(field.default_factory) or not isinstance(field.default, type(dataclasses.MISSING))
+
+
+def _has_named_parameters(cls: type[Component]) -> bool:
+    """Whether its `__init__` takes anything other than `*args` and `**kwargs`."""
+    parameters = inspect.signature(cls.__init__).parameters.values()
+    variadic = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
+    return any(parameter.kind not in variadic for parameter in list(parameters)[1:])
+
+
+def _bind_arguments(cls: type[Component], args: tuple, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A value for each field: first those that were given, in their order, and then the defaults."""
+    fields = cls.__fields__
+    if len(args) > len(fields):
+        raise BatchqError(f"{cls.__name__} has {len(fields)} fields, but was given {len(args)} values")
+    given = dict(zip(fields, args, strict=False))
+    for name, value in kwargs.items():
+        if name not in fields:
+            if name in dir(cls):
+                raise BatchqError(
+                    f"{cls.__name__}.{name} is no field: to be one, it needs an annotation like `: float`"
+                )
+            raise unknown(f"{cls.__name__} field", name, fields)
+        if name in given:
+            raise BatchqError(f"{cls.__name__} was given {name} twice")
+        given[name] = value
+    return given | {name: cls.default(name) for name in fields if name not in given}
+
+
+def _check_nothing_was_set(component: Component, before: dict[str, Any]) -> None:
+    for name, value in vars(component).items():
+        if name not in before or value is not before[name]:
+            raise BatchqError(
+                f"{type(component).__name__}.__post_init__ sets {name}, "
+                "which would not follow a sweep over the other fields: make it a @property"
+            )
+
+
 def is_built_in(cls: type) -> bool:
     return cls.__module__.startswith("batchq.")
 
@@ -184,20 +260,22 @@ def parts_of(value: Any) -> list[Any]:
     if isinstance(value, Component):
         return [value, *parts_of(tuple(value.settings().values()))]
     if isinstance(value, tuple):
-        return [part for item in value if not isinstance(item, str | float | int) for part in parts_of(item)]
+        items = [item for item in value if not isinstance(item, str | float | int)]
+        return [part for item in items for part in parts_of(item)]
     return [value] if callable(value) else []
 
 
 def users_parts(value: Any) -> list[Any]:
-    """Those that batchq does not define."""
+    """The components and functions in a value, other than the built-in components."""
     return [part for part in parts_of(value) if not (isinstance(part, Component) and is_built_in(type(part)))]
 
 
 def revisions(value: Any) -> dict[str, int]:
-    """Of the built-in classes in a value, and of those that a user's classes inherit from, where it is not 1."""
-    classes = {cls for part in parts_of(value) if isinstance(part, Component) for cls in type(part).__mro__}
-    own = {cls.__name__: vars(cls).get("__revision__", 1) for cls in classes if is_built_in(cls)}
-    return {name: own[name] for name in sorted(own) if own[name] != 1}
+    """The revision of each built-in class that a value holds or inherits from, where it is not 1."""
+    components = [part for part in parts_of(value) if isinstance(part, Component)]
+    classes = {cls for component in components for cls in type(component).__mro__}
+    by_name = {cls.__name__: vars(cls).get("__revision__", 1) for cls in classes if is_built_in(cls)}
+    return {name: revision for name, revision in sorted(by_name.items()) if revision != 1}
 
 
 def command_name(cls: type) -> str:

@@ -1,23 +1,50 @@
-"""What batchq raises, and the phrases that its messages share."""
+"""The errors and warnings that batchq raises."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class BatchqError(ValueError):
-    """Something that the user can put right. The message says what, and how."""
+    """An error that the user can fix. The message says what is wrong, and what would be right.
+
+    >>> try:
+    ...     bq.learners.QLearning(gamma=2)
+    ... except bq.BatchqError as error:
+    ...     print(error)
+    QLearning: gamma must be between 0 and 1, got 2.0
+    """
 
 
 class RunWarning(RuntimeWarning):
-    """Some runs of a sweep diverged, met their cap on steps, or had episodes that did not end."""
+    """Some runs of a sweep diverged, reached their limit on steps, or had episodes that did not end.
+
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="ignore", category=bq.RunWarning):
+    ...     result = bq.sweep(bq.worlds.Cliff(), bq.learners.QLearning(), seeds=2, episodes=2, max_episode_steps=5)
+    >>> result.truncations.values.tolist()
+    [2, 2]
+    """
 
 
 class Fault(BatchqError):
-    """A world or learner broke its contract in the middle of a run."""
+    """A world or learner broke its contract in the middle of a run.
+
+    Attributes:
+        seed: the seed of that run.
+        step: the step at which it happened, counted from 0.
+
+    >>> no_such_action = bq.learners.TD0(policy=[7] * 10)
+    >>> try:
+    ...     bq.rollout(bq.worlds.Track(), no_such_action, seed=3, steps=10)
+    ... except bq.Fault as fault:
+    ...     print(fault.seed, fault.step)
+    3 0
+    """
 
     def __init__(self, message: str, seed: int, step: int) -> None:
         super().__init__(message, seed, step)
-        self.seed, self.step = seed, step
+        self.seed = seed
+        self.step = step
 
     def __str__(self) -> str:
         return str(self.args[0])

@@ -1,4 +1,4 @@
-"""`Learner`: what acts and learns, written for one run."""
+"""`Learner`: the agent, written for one run."""
 
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,38 +12,70 @@ from batchq.api.world import World
 
 
 class Observation(NamedTuple):
-    """What a learner knows when it acts."""
+    """What a learner knows when it acts.
+
+    Attributes:
+        state: the observed state, an integer.
+        allowed: a mask of the actions that may be taken, of shape (n_actions,).
+        time: how many steps the run has taken, over all its episodes.
+
+    >>> import jax.numpy as jnp
+    >>> observation = bq.Observation(state=0, allowed=jnp.array([False, True]), time=0)
+    >>> int(jnp.argmax(observation.allowed))  # the first allowed action
+    1
+    """
 
     state: Array
     allowed: Array
     time: Array
-    """How many steps the run has taken, over all its episodes."""
 
 
 class Transition(NamedTuple):
-    """One step, as the learner saw it."""
+    """One step, as the learner saw it.
+
+    Attributes:
+        state, action, reward: s, a and r.
+        next_state: s'. It is the real successor, never the start of the next episode.
+        next_allowed: a mask of the actions that are allowed in `next_state`.
+        terminated: the episode ended, and no reward is to come. Do not bootstrap.
+        truncated: the episode was cut off by a step limit. Bootstrap as usual. Never true with `terminated`.
+        time: how many steps the run had taken before this one.
+        allowed: a mask of the actions that were allowed in `state`.
+
+    >>> transitions = bq.rollout(bq.worlds.Track(), bq.learners.QLearning(), seed=0, steps=3).transitions
+    >>> transitions.time.tolist()
+    [0, 1, 2]
+    >>> bool(transitions.next_state[0] == transitions.state[1])
+    True
+    """
 
     state: Array
     action: Array
     reward: Array
     next_state: Array
-    """The real successor, never the start of the next episode."""
     next_allowed: Array
     terminated: Array
-    """The episode ended, and nothing is to come: do not bootstrap."""
     truncated: Array
-    """The episode was cut off by a step limit: bootstrap as usual. Never true with `terminated`."""
     time: Array
-    allowed: Any = None
-    """In `state`."""
+    allowed: Array = None  # type: ignore[assignment]  # every transition of a run has it
 
     @property
     def next_observation(self) -> Observation:
+        """What the learner would observe in `next_state`."""
         return Observation(self.next_state, self.next_allowed, self.time + 1)
 
 
 class FixedPoint(NamedTuple):
-    """What a table converges to: the values of the best epsilon-greedy policy, or of a given `FixedPolicy`."""
+    """What a learner's table converges to. `q_error` is measured against it.
+
+    Attributes:
+        gamma: the discount.
+        epsilon: the values are those of the best epsilon-greedy policy. At 0 they are Q*.
+        policy: a `FixedPolicy`, if the values are those of that policy instead.
+
+    >>> bq.learners.QLearning(gamma=0.9).fixed_point()
+    FixedPoint(gamma=0.9, epsilon=0.0, policy=None)
+    """
 
     gamma: float
     epsilon: float = 0.0
@@ -51,7 +83,26 @@ class FixedPoint(NamedTuple):
 
 
 class Learner(Component, ABC):
-    """Subclass this with four pure functions. `memory` is any pytree of arrays."""
+    """An agent. A subclass defines four pure functions: `init`, `act`, `update` and `values`.
+
+    Its `memory`, the state that it carries from step to step, is any pytree of arrays.
+
+    >>> import jax.numpy as jnp
+    >>> class Counter(bq.Learner):
+    ...     def init(self, world, chance):
+    ...         return jnp.zeros((world.n_states, world.n_actions))
+    ...
+    ...     def act(self, memory, observation, chance):
+    ...         return chance.categorical(observation.allowed)
+    ...
+    ...     def update(self, memory, transition, chance):
+    ...         return memory.at[transition.state, transition.action].add(1)
+    ...
+    ...     def values(self, memory):
+    ...         return memory
+    >>> float(bq.rollout(bq.worlds.Track(), Counter(), seed=0, steps=50).q.sum())
+    50.0
+    """
 
     if TYPE_CHECKING:  # an attribute or a field of the subclass
 
@@ -78,7 +129,7 @@ class Learner(Component, ABC):
         """What has been learned: Q, of shape (n_states, n_actions), or V, of shape (n_states,)."""
 
     def replan(self, memory: Any, chance: Chance) -> Any:
-        """Costly work, done after every `replan_every` steps. All runs share that clock, so none pays in between."""
+        """The memory after costly work. All runs do it after every `replan_every` steps, and not in between."""
         return memory
 
     def fixed_point(self) -> FixedPoint | None:

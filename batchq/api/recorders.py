@@ -12,9 +12,16 @@ from batchq.api.scoring import Scoring
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A function of the learner's table, read at each window's end: `Snapshot(lambda q: q[0].max())`.
+    """Records a function of the learner's table at the end of each window. As a metric, it is the last of them.
 
-    As a metric, it is read at the last window. `maximize` says whether more is better.
+    Args:
+        function: takes the table, and is written in `jax.numpy`.
+        maximize: whether more is better, when it is used as a metric.
+
+    >>> record = {"start_value": bq.Snapshot(lambda q: q[0].max())}
+    >>> result = bq.sweep(bq.worlds.Track(), bq.learners.QLearning(), seeds=2, steps=100, windows=5, record=record)
+    >>> dict(result.start_value.sizes)
+    {'seed': 2, 'step': 5}
     """
 
     function: Callable[[Array], ArrayLike]
@@ -27,9 +34,16 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Sum:
-    """A function of the transition, added up over each window: `Sum(lambda t: t.action == 0)`.
+    """Records a function of the transition, summed over each window. As a metric, it is summed over the run.
 
-    As a metric, it is added up over the windows too. `maximize` says whether more is better.
+    Args:
+        function: takes a `Transition`, and is written in `jax.numpy`.
+        maximize: whether more is better, when it is used as a metric.
+
+    >>> record = {"falls": bq.Sum(lambda transition: transition.reward == -100, maximize=False)}
+    >>> result = bq.sweep(bq.worlds.Cliff(), bq.learners.QLearning(), seeds=2, steps=100, windows=5, record=record)
+    >>> dict(result.falls.sizes)
+    {'seed': 2, 'step': 5}
     """
 
     function: Callable[[Transition], ArrayLike]

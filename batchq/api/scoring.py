@@ -1,7 +1,10 @@
 """How a variable of a result is scored. The variable carries this in its attributes."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 Reduction = Literal["last", "sum", "mean by step", "mean by episode"]
 
@@ -17,13 +20,16 @@ class Scoring(NamedTuple):
 
     @classmethod
     def of(cls, attributes: Mapping[Any, Any]) -> "Scoring":
+        """The one that a variable's attributes describe."""
         return cls(*(attributes.get(name) for name in cls._fields))
 
     @property
     def attributes(self) -> dict[str, str]:
-        known = {name: value for name, value in self._asdict().items() if value is not None}
-        # Arithmetic on two variables drops the attributes in which they differ. This one then still shows.
-        return known | {"minimized": self.long_name} if self.better == "lower" and self.long_name else known
+        attributes = {name: value for name, value in self._asdict().items() if value is not None}
+        if self.better == "lower" and self.long_name:
+            # Arithmetic on two variables drops the attributes in which they differ. One that only one has survives.
+            attributes["minimized"] = self.long_name
+        return attributes
 
 
 WINDOW_COUNTS = {"step": "window_episodes", "episode": "window_steps"}
@@ -44,11 +50,11 @@ STANDARD = {
     "policy_value": Scoring("value of the greedy policy", "higher", "last", "gamma"),
     "regret": Scoring("regret of the greedy policy", "lower", "last", "gamma"),
 }
-"""Of the variables whose names batchq reserves."""
+"""The scoring of each variable whose name batchq reserves."""
 
 
-def scoring_of(variable: Any) -> Scoring:
-    """What a variable of a result says of itself. One that batchq always makes is known even without attributes."""
+def scoring_of(variable: "xr.DataArray") -> Scoring:
+    """The scoring in a variable's attributes. Without them, a standard variable is known by its name."""
     if "better" in variable.attrs or "over_windows" in variable.attrs:
         return Scoring.of(variable.attrs)
     return STANDARD.get(str(variable.name), Scoring())

@@ -1,10 +1,11 @@
-"""`World`: what a learner lives in, written for one run."""
+"""`World`: the environment, written for one run."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -13,20 +14,42 @@ from batchq.api.component import Component
 
 
 class Step(NamedTuple):
-    """What one action led to."""
+    """What `World.step` returns: the outcome of one action.
+
+    Attributes:
+        state: the next state, a pytree with the shapes and dtypes that `World.start` gave it.
+        reward: one number.
+        terminated: whether the episode has ended.
+        reward_std: adds Gaussian noise to the reward. Unlike `chance.normal`, it leaves the world exactly solvable.
+
+    >>> bq.Step(state=3, reward=1.0, terminated=True)
+    Step(state=3, reward=1.0, terminated=True, reward_std=None)
+    """
 
     state: Any
     reward: Any = 0.0
     terminated: Any = False
-    reward_std: Any = None
-    """Adds Gaussian noise to the reward. Unlike `chance.normal`, it leaves the world exactly solvable."""
+    reward_std: Array | float | None = None
 
 
 class World(Component, ABC):
-    """Subclass this with `n_states`, `n_actions`, `start` and `step`. The rest is optional.
+    """An environment. A subclass defines `n_states`, `n_actions`, `start` and `step`. The rest is optional.
 
     A state is any pytree of arrays. The learner sees only `observe(state)`, and `n_states` counts
     those observations. States and actions count from 0.
+
+    >>> class Corridor(bq.World):
+    ...     slip: float = 0.1
+    ...     n_states, n_actions = 4, 2
+    ...
+    ...     def start(self, chance):
+    ...         return 0
+    ...
+    ...     def step(self, state, action, chance):
+    ...         state = state + action * ~chance.bernoulli(self.slip)
+    ...         return bq.Step(state, reward=-1.0, terminated=state == 3)
+    >>> round(float(bq.solve(Corridor(slip=0.5), gamma=1).start_value), 3)
+    -6.0
     """
 
     max_episode_steps: ClassVar[int | None] = None
@@ -54,10 +77,12 @@ class World(Component, ABC):
 
     @property
     def has_masks(self) -> bool:
+        """Whether it defines `allowed`."""
         return type(self).allowed is not World.allowed
 
     @property
     def has_own_restart(self) -> bool:
+        """Whether it defines `restart`."""
         return type(self).restart is not World.restart
 
     def observe(self, state: Any) -> ArrayLike:
@@ -68,8 +93,8 @@ class World(Component, ABC):
         """Which actions may be taken: bools of shape (n_actions,)."""
         return jnp.ones(self.n_actions, bool)
 
-    def allowed_by_state(self) -> Any:
-        """`allowed` for each observed state, (state, action), if the world has that at hand. Otherwise None."""
+    def allowed_by_state(self) -> np.ndarray | None:
+        """`allowed` as a table of shape (n_states, n_actions), if the world has one. Otherwise None."""
         return None
 
     @property

@@ -1,14 +1,22 @@
-"""The built-in learners, and their parts."""
+"""The built-in learners, their parts, and the types that a subclass of one of them meets."""
 
-from batchq.learners.double import DoubleQ
-from batchq.learners.dyna import DynaQ
-from batchq.learners.exploration import UCB, Boltzmann, EpsilonGreedy, Exploration, FixedPolicy
-from batchq.learners.initial import RandomTable
-from batchq.learners.model_based import InitialModel, ModelBased
-from batchq.learners.multistep import NStepSarsa, QLambda, SarsaLambda
-from batchq.learners.optimists import PSRL, RMax
-from batchq.learners.td import ExpectedSarsa, QLearning, Sarsa, TDLearner
-from batchq.learners.td0 import TD0
+from batchq.learners.bellman import Ties
+from batchq.learners.dyna import DynaMemory, DynaModel, DynaQ
+from batchq.learners.exploration import UCB, Boltzmann, EpsilonGreedy, Exploration, FixedPolicy, Situation
+from batchq.learners.model_based import PSRL, InitialModel, ModelBased, RMax
+from batchq.learners.multistep import NStepMemory, NStepSarsa, QLambda, SarsaLambda, TraceMemory
+from batchq.learners.one_step import (
+    TD0,
+    DoubleQ,
+    DoubleQMemory,
+    ExpectedSarsa,
+    QLearning,
+    Sarsa,
+    SarsaMemory,
+    TD0Memory,
+)
+from batchq.learners.planners import PlannerMemory
+from batchq.learners.td import InitialQ, InitialV, RandomTable, TDLearner, TDMemory
 
 __all__ = [
     "PSRL",
@@ -16,19 +24,32 @@ __all__ = [
     "UCB",
     "Boltzmann",
     "DoubleQ",
+    "DoubleQMemory",
+    "DynaMemory",
+    "DynaModel",
     "DynaQ",
     "EpsilonGreedy",
     "ExpectedSarsa",
     "Exploration",
     "FixedPolicy",
     "InitialModel",
+    "InitialQ",
+    "InitialV",
     "ModelBased",
+    "NStepMemory",
     "NStepSarsa",
+    "PlannerMemory",
     "QLambda",
     "QLearning",
     "RMax",
     "RandomTable",
     "Sarsa",
     "SarsaLambda",
+    "SarsaMemory",
+    "Situation",
+    "TD0Memory",
     "TDLearner",
+    "TDMemory",
+    "Ties",
+    "TraceMemory",
 ]

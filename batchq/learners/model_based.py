@@ -1,8 +1,6 @@
-"""Model-based reinforcement learning, as in Mausam's lecture: estimate, plan, act, and repeat."""
+"""The model-based learners. They differ in the model that they make from their counts."""
 
-from abc import abstractmethod
-from functools import partial
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,21 +9,33 @@ from jax import Array
 from batchq.api.chance import Chance
 from batchq.api.component import Component
 from batchq.api.errors import BatchqError
-from batchq.api.fields import Finite, Probability, Range
-from batchq.api.learner import FixedPoint, Learner, Observation, Transition
+from batchq.api.fields import Finite, Range
+from batchq.api.learner import Observation
 from batchq.api.world import World
 from batchq.learners.bellman import greedy
-from batchq.learners.exploration import EpsilonGreedy, Situation, any_of
-from batchq.learners.planners import PLANNERS, value_iteration
+from batchq.learners.exploration import EpsilonGreedy, Situation
+from batchq.learners.planners import Planner, PlannerMemory
 from batchq.learners.policy import check_entries, check_shape
 from batchq.schedules import Rate
 
+_MAX_HORIZON = 1000  # steps for which RMax expects `r_max` from an unknown pair, even at gamma = 1
+_REJECTION_ATTEMPTS = 3
+
 
 class InitialModel(Component):
-    """A belief to start from, which counts for `weight` visits to each state and action.
+    """A prior model for `ModelBased` to start from.
 
-    `transitions` is (state, action, next state); what a row lacks of 1 is the probability of an ending.
-    `rewards` is (state, action).
+    Args:
+        transitions: probabilities (state, action, next state). What a row lacks of 1 is the probability of
+            termination.
+        rewards: mean rewards (state, action).
+        weight: how many visits to each state and action the prior counts for.
+
+    >>> import numpy as np
+    >>> prior = bq.learners.InitialModel(np.full((10, 3, 10), 0.1), rewards=np.ones((10, 3)), weight=5)
+    >>> learner = bq.learners.ModelBased(gamma=0.5, initial_model=prior)
+    >>> round(float(bq.rollout(bq.worlds.Track(), learner, seed=0, steps=1).q.max()), 3)
+    2.0
     """
 
     transitions: np.ndarray
@@ -33,84 +43,38 @@ class InitialModel(Component):
     weight: Annotated[float, Range(0)] = 1.0
 
     def __post_init__(self) -> None:
-        p, r = self.transitions, self.rewards
-        if r.ndim != 2 or p.shape != (*r.shape, len(r)):
-            raise BatchqError(f"InitialModel needs shapes (S, A, S) and (S, A), got {p.shape} and {r.shape}")
-        if isinstance(p, np.ndarray):
-            for state, action in np.argwhere((p < 0).any(axis=2) | (p.sum(axis=2) > 1 + 1e-6)):
+        transitions, rewards = self.transitions, self.rewards
+        if rewards.ndim != 2 or transitions.shape != (*rewards.shape, len(rewards)):
+            raise BatchqError(
+                f"InitialModel needs shapes (S, A, S) and (S, A), got {transitions.shape} and {rewards.shape}"
+            )
+        if isinstance(transitions, np.ndarray):
+            invalid = (transitions < 0).any(axis=2) | (transitions.sum(axis=2) > 1 + 1e-6)
+            if invalid.any():
+                state, action = np.argwhere(invalid)[0]
                 raise BatchqError(f"InitialModel: transitions[{state}, {action}] are not probabilities")
-
-
-class Memory(NamedTuple):
-    q: Array
-    """From the latest plan."""
-    visits: Array
-    arrivals: Array
-    """(state, action, next state): how often each was seen, in an episode that went on."""
-    mean_reward: Array
-    allowed: Array
-
-
-class Planner(Learner):
-    """Counts what happens, plans on a model made from the counts, and acts greedily on the plan.
-
-    It plans at the start and after every `replan_every` steps, with at most `sweeps` sweeps at a time.
-    """
-
-    gamma: Probability = 0.95
-    replan_every: Annotated[int, Range(1)] = 100
-    planner: Literal["value_iteration", "policy_iteration"] = "value_iteration"
-    sweeps: Annotated[int, Range(1, 10**9)] = 1000
-
-    @abstractmethod
-    def model(self, memory: Memory, chance: Chance) -> tuple[Array, Array]:
-        """Probabilities (state, action, next state), short of 1 by the chance of an ending, and rewards."""
-
-    def init(self, world: World, chance: Chance) -> Memory:
-        shape = world.n_states, world.n_actions
-        zeros, arrivals = jnp.zeros(shape), jnp.zeros((*shape, world.n_states), int)
-        return self.replan(Memory(zeros, zeros.astype(int), arrivals, zeros, jnp.ones(shape, bool)), chance)
-
-    def act(self, memory: Memory, observation: Observation, chance: Chance) -> Array:
-        return any_of(greedy(memory.q[observation.state], observation.allowed, "random"), chance)
-
-    def update(self, memory: Memory, t: Transition, chance: Chance) -> Memory:
-        s, a, after = t.state, t.action, t.next_state
-        visits, mean = memory.visits[s, a] + 1, memory.mean_reward[s, a]
-        allowed_after = jnp.where(t.terminated, memory.allowed[after], t.next_allowed)
-        return memory._replace(
-            visits=memory.visits.at[s, a].set(visits),
-            arrivals=memory.arrivals.at[s, a, after].add(~t.terminated),
-            mean_reward=memory.mean_reward.at[s, a].set(mean + (t.reward - mean) / visits),
-            allowed=memory.allowed.at[after].set(allowed_after).at[s].set(t.allowed),
-        )
-
-    def replan(self, memory: Memory, chance: Chance) -> Memory:
-        p, r = (x.astype(memory.q.dtype) for x in self.model(memory, chance))
-
-        def backup(r: Array, v: Array) -> Array:
-            return r + self.gamma * jnp.sum(p * v, axis=-1)
-
-        # With no discount, a loop that pays nothing keeps any value that is too high. So there we rise from
-        # below: from what the model would be worth if it had only its costs.
-        costs = jnp.where(self.gamma < 1, 0, jnp.minimum(r, 0))
-        floor = value_iteration(partial(backup, costs), jnp.zeros_like(r), memory.allowed, self.sweeps)
-        q = jnp.where(self.gamma < 1, memory.q, floor)
-        return memory._replace(q=PLANNERS[self.planner](partial(backup, r), q, memory.allowed, self.sweeps))
-
-    def values(self, memory: Memory) -> Array:
-        return memory.q
-
-    def fixed_point(self) -> FixedPoint:
-        return FixedPoint(self.gamma)
 
 
 class ModelBased(Planner):
     """Estimates transitions and rewards from counts, plans on that model, and acts on the plan.
 
-    An action that it has never tried, and has no initial model for, is worth `untried`: a high value is
-    optimism. Among equally good actions it takes the one in `initial_policy`, and so it follows that
-    policy until it has learned something.
+    This is model-based reinforcement learning as in Mausam's lecture.
+
+    Args:
+        gamma: the discount.
+        replan_every: the number of steps between plans. It also plans at the start.
+        planner: "value_iteration" or "policy_iteration".
+        sweeps: the most sweeps in one plan or policy evaluation. It stops sooner once the values converge.
+        epsilon: the probability of a random action, a number or a schedule.
+        untried: the value of an action that it has never tried and has no initial model for. A high value is
+            optimism.
+        initial_policy: an action or a distribution for each state. It breaks ties between the best actions, so
+            the learner follows it until it has learned something.
+        initial_model: an `InitialModel`.
+
+    >>> learner = bq.learners.ModelBased(untried=20, replan_every=10)
+    >>> float(bq.rollout(bq.worlds.Track(), learner, seed=0, steps=5).q.min())  # still the first plan
+    20.0
     """
 
     __revision__ = 2
@@ -120,34 +84,134 @@ class ModelBased(Planner):
     initial_policy: np.ndarray | None = None
     initial_model: InitialModel | None = None
 
-    def __init__(self, *ordered: Any, **named: Any) -> None:
-        super().__init__(*ordered, **named)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         if isinstance(self.initial_policy, np.ndarray):
             check_entries(self.initial_policy, name="initial_policy")
 
-    def init(self, world: World, chance: Chance) -> Memory:
+    def init(self, world: World, chance: Chance) -> PlannerMemory:
         shape = world.n_states, world.n_actions
         if self.initial_policy is not None:
             check_shape(self.initial_policy.shape, *shape, name="initial_policy")
-        if self.initial_model and self.initial_model.rewards.shape != shape:
-            raise BatchqError(f"initial_model has shape {self.initial_model.rewards.shape}, but the world has {shape}")
+        prior = self.initial_model
+        if prior is not None and prior.rewards.shape != shape:
+            raise BatchqError(f"initial_model has shape {prior.rewards.shape}, but the world has {shape}")
         return super().init(world, chance)
 
-    def act(self, memory: Memory, observation: Observation, chance: Chance) -> Array:
-        s = observation.state
-        row = memory.q[s]
+    def act(self, memory: PlannerMemory, observation: Observation, chance: Chance) -> Array:
+        q = memory.q[observation.state]
         if self.initial_policy is not None:
-            own, best = jnp.asarray(self.initial_policy)[s], greedy(row, observation.allowed, "random")
-            weights = best * (own if own.ndim else jnp.arange(row.size) == own)
-            row = jnp.where((weights.sum() > 0) & (jnp.arange(row.size) == chance.categorical(weights)), jnp.inf, row)
-        return EpsilonGreedy(self.epsilon).choose(Situation(*observation, row, memory.visits[s]), chance)
+            preferred = jnp.asarray(self.initial_policy)[observation.state]
+            q = _break_ties(q, observation.allowed, preferred, chance)
+        situation = Situation(*observation, q, memory.visits[observation.state])
+        return EpsilonGreedy(self.epsilon).choose(situation, chance)
 
-    def model(self, memory: Memory, chance: Chance) -> tuple[Array, Array]:
-        visits, arrivals = memory.visits.astype(memory.q.dtype), memory.arrivals.astype(memory.q.dtype)
-        rewards = visits * memory.mean_reward
-        if prior := self.initial_model:
-            visits, arrivals = visits + prior.weight, arrivals + prior.weight * prior.transitions
-            rewards += prior.weight * prior.rewards
+    def model(self, memory: PlannerMemory, chance: Chance) -> tuple[Array, Array]:
+        visits = memory.visits.astype(memory.q.dtype)
+        arrivals = memory.arrivals.astype(memory.q.dtype)
+        total_reward = visits * memory.mean_reward
+        prior = self.initial_model
+        if prior is not None:
+            visits += prior.weight
+            arrivals += prior.weight * prior.transitions
+            total_reward += prior.weight * prior.rewards
         known = visits > 0
-        p = jnp.where(known[..., None], arrivals / visits[..., None], 0)
-        return p, jnp.where(known, rewards / visits, self.untried)
+        probabilities = jnp.where(known[..., None], arrivals / visits[..., None], 0)
+        return probabilities, jnp.where(known, total_reward / visits, self.untried)
+
+
+def _break_ties(q: Array, allowed: Array, preferred: Array, chance: Chance) -> Array:
+    """A row of Q in which one best action, drawn from `preferred`, is infinite. Unchanged if none is preferred.
+
+    `preferred` is an action, or a distribution over actions.
+    """
+    best = greedy(q, allowed, "random")
+    if preferred.ndim == 0:
+        preferred = jnp.arange(q.size) == preferred
+    weights = best * preferred
+    any_preferred = weights.sum() > 0
+    chosen = jnp.arange(q.size) == chance.categorical(weights)
+    return jnp.where(any_preferred & chosen, jnp.inf, q)
+
+
+class RMax(Planner):
+    """Takes a pair to pay `r_max` for ever until it has been tried `known_after` times.
+
+    Brafman and Tennenholtz (2002).
+
+    Args:
+        gamma, replan_every, planner, sweeps: as in `ModelBased`.
+        r_max: at least the world's largest reward.
+        known_after: the number of visits after which it trusts its estimates for a state and action.
+
+    >>> learner = bq.learners.RMax(gamma=0.5, r_max=1)
+    >>> float(bq.rollout(bq.worlds.Track(), learner, seed=0, steps=1).q.min())  # r_max / (1 - gamma)
+    2.0
+    """
+
+    __revision__ = 2
+
+    r_max: Finite = 1.0
+    known_after: Annotated[float, Range(1)] = 5.0
+    replan_every: int = 10
+
+    def model(self, memory: PlannerMemory, chance: Chance) -> tuple[Array, Array]:
+        known = memory.visits >= self.known_after
+        optimistic_value = self.r_max / jnp.maximum(1 - self.gamma, 1 / _MAX_HORIZON)
+        # If every reward is negative, the best that can happen is to terminate after one.
+        optimistic_value = jnp.maximum(optimistic_value, self.r_max)
+        probabilities = jnp.where(known[..., None], memory.arrivals / memory.visits[..., None], 0)
+        return probabilities, jnp.where(known, memory.mean_reward, optimistic_value)
+
+
+class PSRL(Planner):
+    """Posterior sampling: it draws a model from its posterior, and acts as is best there until the next plan.
+
+    Strens (2000).
+
+    Args:
+        gamma, replan_every, planner, sweeps: as in `ModelBased`.
+        prior_visits: the total weight of the Dirichlet prior on where a pair leads, termination included.
+        reward_scale: the standard deviation of the normal prior on a mean reward, and of the noise that it assumes.
+
+    >>> learner = bq.learners.PSRL(replan_every=20, reward_scale=0.5)
+    >>> bq.rollout(bq.worlds.Track(), learner, seed=0, steps=100).q.shape
+    (10, 3)
+    """
+
+    __revision__ = 2
+
+    prior_visits: Annotated[float, Range(1e-6)] = 1.0
+    reward_scale: Annotated[float, Range(0)] = 1.0
+
+    def model(self, memory: PlannerMemory, chance: Chance) -> tuple[Array, Array]:
+        terminations = memory.visits - memory.arrivals.sum(axis=-1)
+        counts = jnp.concatenate([memory.arrivals, terminations[..., None]], axis=-1)
+        probabilities = dirichlet(counts + self.prior_visits / counts.shape[-1], chance)
+
+        n = memory.visits + 1  # the prior counts for one reward of 0
+        posterior_mean = memory.mean_reward * (n - 1) / n
+        posterior_std = self.reward_scale / jnp.sqrt(n)
+        rewards = posterior_mean + posterior_std * chance.normal(n.shape)
+        return probabilities[..., :-1], rewards
+
+
+def dirichlet(weights: Array, chance: Chance) -> Array:
+    """A Dirichlet draw along the last axis, from gamma variates by Marsaglia and Tsang (2000), in their notation.
+
+    Their rejection sampler accepts at least 95 attempts in 100. If it accepts none, the variate is d.
+    """
+    d = weights + 1 - 1 / 3
+    z = chance.normal((_REJECTION_ATTEMPTS, *d.shape))
+    v = jnp.maximum(1 + z / jnp.sqrt(9 * d), 1e-10) ** 3
+    log_u = jnp.log(chance.uniform((_REJECTION_ATTEMPTS + 1, *d.shape)))
+    log_v = jnp.log(v)
+    accepted = log_u[1:] < z * z / 2 + d * (1 - v + log_v)
+    accepted_log_v = jnp.zeros_like(d)
+    for attempt in range(_REJECTION_ATTEMPTS):
+        accepted_log_v = jnp.where(accepted[attempt], log_v[attempt], accepted_log_v)
+
+    # Gamma(w) = Gamma(w + 1) * u^(1 / w). That underflows for a small w, so it is kept as a logarithm.
+    log_factor = accepted_log_v + log_u[0] / weights
+    variates = d * jnp.exp(log_factor - log_factor.max(axis=-1, keepdims=True))
+    return variates / variates.sum(axis=-1, keepdims=True)

@@ -1,34 +1,89 @@
-"""One-step temporal-difference control. The rules differ only in their targets."""
+"""The base classes of temporal-difference control, and the table that a learner starts with."""
 
 from abc import abstractmethod
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Generic, NamedTuple, Protocol, Self, TypeVar, cast
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from batchq.api.chance import Chance
+from batchq.api.component import Component
 from batchq.api.errors import BatchqError
-from batchq.api.fields import Probability
-from batchq.api.learner import FixedPoint, Learner, Observation, Transition
+from batchq.api.fields import Finite, Probability, Rank
+from batchq.api.learner import Learner, Observation, Transition
 from batchq.api.world import World
-from batchq.learners.bellman import Ties, greedy_value
+from batchq.learners.bellman import Ties
 from batchq.learners.exploration import EpsilonGreedy, Exploration, Situation
-from batchq.learners.initial import InitialQ, first_table
-from batchq.schedules import Rate, counts_visits, now
+from batchq.learners.targets import td_target, td_update
+from batchq.schedules import Rate, counts_visits, schedule_value
 
 
-class Memory(NamedTuple):
+class RandomTable(Component):
+    """An initial table whose entries are drawn uniformly, anew for each seed.
+
+    Args:
+        low, high: the bounds of an entry.
+
+    >>> learner = bq.learners.QLearning(alpha=0, initial_q=bq.learners.RandomTable(2, 5))
+    >>> q = bq.rollout(bq.worlds.Track(), learner, seed=0, steps=1).q
+    >>> bool(2 < q.min() < q.max() < 5)
+    True
+    """
+
+    low: Finite = 0.0
+    high: Finite = 1.0
+
+
+InitialQ = Finite | Annotated[np.ndarray, Rank(2)] | RandomTable
+"""What `initial_q` takes."""
+
+InitialV = Finite | Annotated[np.ndarray, Rank(1)] | RandomTable
+"""What `initial_v` takes."""
+
+
+def initial_table(name: str, initial: InitialQ | InitialV, shape: tuple[int, ...], chance: Chance) -> Array:
+    """The table that `initial` describes. `name` is its field's, for an error message."""
+    if isinstance(initial, RandomTable):
+        return initial.low + (initial.high - initial.low) * chance.uniform(shape)
+    if jnp.shape(initial) not in ((), shape):
+        raise BatchqError(f"{name} must be a number or have the table's shape, {shape}, got {jnp.shape(initial)}")
+    return jnp.full(shape, initial, float)
+
+
+class TDMemory(NamedTuple):
+    """The memory of `QLearning`, `ExpectedSarsa`, and a direct subclass of `TDLearner`.
+
+    Attributes:
+        q: the table, of shape (n_states, n_actions).
+        visits: how often each state and action has been taken. None unless a schedule or `explore` needs it.
+
+    >>> memory = bq.rollout(bq.worlds.Track(), bq.learners.QLearning(), seed=0, steps=5).memory
+    >>> memory.q.shape, memory.visits
+    ((10, 3), None)
+    """
+
     q: Array
-    visits: Any = None
-    """Of each state and action, if something needs them."""
-    next_action: Any = None
-    """An action that the learner has committed itself to, or -1."""
-    more: Any = None
-    """Whatever else a rule keeps."""
+    visits: Array | None
 
 
-class TDFamily(Learner):
-    """What the temporal-difference learners share: their fields, their table, and how they act."""
+class HasTable(Protocol):
+    """Any named tuple that has the fields of `TDMemory`."""
+
+    @property
+    def q(self) -> Array: ...
+
+    @property
+    def visits(self) -> Array | None: ...
+
+    def _replace(self, *, q: Array = ..., visits: Array | None = ...) -> Self: ...
+
+
+Memory = TypeVar("Memory", bound=HasTable)
+
+
+class TDControl(Learner, Generic[Memory]):
+    """What `TDLearner` and `DoubleQ` share: their fields, their initial table, and how they act."""
 
     alpha: Rate = 0.1
     gamma: Probability = 0.95
@@ -37,113 +92,86 @@ class TDFamily(Learner):
     ties: Ties = "random"
     explore: Exploration | None = None
 
-    def __init__(self, *ordered: Any, **named: Any) -> None:
-        if named.get("explore") is not None:
-            named.setdefault("epsilon", None)
-            if len(ordered) > 2 or named["epsilon"] is not None:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if kwargs.get("explore") is not None:
+            kwargs.setdefault("epsilon", None)
+            epsilon_is_positional = len(args) > 2
+            if epsilon_is_positional or kwargs["epsilon"] is not None:
                 raise BatchqError(f"{type(self).__name__}: give epsilon or explore, not both")
-        super().__init__(*ordered, **named)
+        super().__init__(*args, **kwargs)
         if self.epsilon is None and self.explore is None:
             raise BatchqError(f"{type(self).__name__}: epsilon must be a number or a schedule, got None")
 
     @property
     def behaviour(self) -> Exploration:
-        return self.explore or EpsilonGreedy(self.epsilon)  # type: ignore[arg-type]
-
-    def situation(self, memory: Memory, seen: Observation) -> Situation:
-        visits = None if memory.visits is None else memory.visits[seen.state]
-        return Situation(*seen, memory.q[seen.state], visits, self.ties)
+        """The policy that it follows."""
+        return self.explore or EpsilonGreedy(cast(Rate, self.epsilon))
 
     def init(self, world: World, chance: Chance) -> Memory:
+        """A `TDMemory`. A subclass that keeps more copies its fields into a memory of its own."""
         self.behaviour.check(world)
         shape = world.n_states, world.n_actions
         visits = jnp.zeros(shape, int) if counts_visits(self.alpha, self.behaviour) else None
-        return Memory(first_table("initial_q", self.initial_q, shape, chance), visits)
+        q = initial_table("initial_q", self.initial_q, shape, chance)
+        return cast(Memory, TDMemory(q, visits))
 
     def act(self, memory: Memory, observation: Observation, chance: Chance) -> Array:
         return self.behaviour.choose(self.situation(memory, observation), chance)
 
-    def target(self, reward: Array, terminated: Array, next_value: Array) -> Array:
-        return reward + self.gamma * jnp.where(terminated, 0, next_value)
+    def situation(self, memory: Memory, observation: Observation) -> Situation:
+        """An observation, with the rows of the tables for its state."""
+        visits = None if memory.visits is None else memory.visits[observation.state]
+        return Situation(*observation, memory.q[observation.state], visits, self.ties)
 
-    def moved(self, memory: Memory, s: Array, a: Array, target: Array, time: Array) -> Array:
-        """The table after Q(s, a) += alpha * (target - Q(s, a))."""
-        alpha = now(self.alpha, None if memory.visits is None else jnp.maximum(memory.visits[s, a], 1), time)
-        old = memory.q[s][a]  # by way of the row, which acting has just read
-        return memory.q.at[s, a].set((old + alpha * (target - old)).astype(old.dtype))
+    def target(self, reward: Array, terminated: Array, next_value: Array) -> Array:
+        """r + gamma * next_value, or only r if the episode terminated."""
+        return td_target(reward, self.gamma, next_value, terminated)
 
     def values(self, memory: Memory) -> Array:
         return memory.q
 
 
-class TDLearner(TDFamily):
-    """Q(s, a) += alpha * (r + gamma * next_value - Q(s, a)). A new one-step rule defines `next_value`."""
+class TDLearner(TDControl[Memory]):
+    """Q(s, a) += alpha * (r + gamma * next_value - Q(s, a)). A new one-step rule defines `next_value`.
+
+    Args:
+        alpha: the learning rate, a number or a schedule.
+        gamma: the discount.
+        epsilon: the probability of a random action, a number or a schedule.
+        initial_q: the initial table: a number, an array of shape (n_states, n_actions), or a `RandomTable`.
+        ties: which of several best actions to take: "random", "first" or "last".
+        explore: an `Exploration` to follow, in place of `epsilon`.
+
+    >>> class MeanBackup(bq.learners.TDLearner):
+    ...     def next_value(self, memory, transition):
+    ...         return memory.q[transition.next_state].mean()
+    >>> bq.rollout(bq.worlds.Track(), MeanBackup(alpha=0.5), seed=0, steps=100).q.shape
+    (10, 3)
+    """
 
     @abstractmethod
     def next_value(self, memory: Memory, transition: Transition) -> Array:
-        """What the rule takes the next state to be worth."""
+        """The rule's estimate of the value of `transition.next_state`. The table is `memory.q`."""
 
     def update(self, memory: Memory, transition: Transition, chance: Chance) -> Memory:
-        return self.learn(counted(memory, transition), transition)
+        return self.learn(count_visit(memory, transition), transition)
 
-    def learn(self, memory: Memory, t: Transition) -> Memory:
-        target = self.target(t.reward, t.terminated, self.next_value(memory, t))
-        return memory._replace(q=self.moved(memory, t.state, t.action, target, t.time))
+    def learn(self, memory: Memory, transition: Transition) -> Memory:
+        """The memory after the update. The transition's visit has been counted already."""
+        next_value = self.next_value(memory, transition)
+        target = self.target(transition.reward, transition.terminated, next_value)
+        q = self.updated_q(memory, transition.state, transition.action, target, transition.time)
+        return memory._replace(q=q)
+
+    def updated_q(self, memory: Memory, state: Array, action: Array, target: Array, time: Array) -> Array:
+        """The table after one `td_update` of Q(state, action)."""
+        visits = None if memory.visits is None else jnp.maximum(memory.visits[state, action], 1)
+        alpha = schedule_value(self.alpha, visits, time)
+        estimate = memory.q[state][action]  # through the row, which `act` has just read
+        return memory.q.at[state, action].set(td_update(estimate, target, alpha))
 
 
-def counted(memory: Memory, transition: Transition) -> Memory:
+def count_visit(memory: Memory, transition: Transition) -> Memory:
     if memory.visits is None:
         return memory
     return memory._replace(visits=memory.visits.at[transition.state, transition.action].add(1))
-
-
-class QLearning(TDLearner):
-    """Off-policy: the target is r + gamma * max Q(s', .).
-
-    It converges to Q*, however it behaves. Watkins (1989).
-    """
-
-    def next_value(self, memory: Memory, transition: Transition) -> Array:
-        return greedy_value(memory.q[transition.next_state], transition.next_allowed)
-
-    def fixed_point(self) -> FixedPoint:
-        return FixedPoint(self.gamma)
-
-
-class ExpectedSarsa(TDLearner):
-    """Neal's rule: the target is r + gamma * (epsilon * mean Q(s', .) + (1 - epsilon) * max Q(s', .)).
-
-    That is the expected Q of its own next action. It converges to the values of the best epsilon-greedy
-    policy, not to Q*.
-    """
-
-    def next_value(self, memory: Memory, transition: Transition) -> Array:
-        return self.behaviour.value(self.situation(memory, transition.next_observation))
-
-    def fixed_point(self) -> FixedPoint | None:
-        return self.behaviour.fixed_point(self.gamma)
-
-
-class Sarsa(TDLearner):
-    """On-policy: the target is r + gamma * Q(s', a'), and a' is the action taken next.
-
-    Rummery and Niranjan (1994).
-    """
-
-    def next_value(self, memory: Memory, transition: Transition) -> Array:
-        return memory.q[transition.next_state][memory.next_action]
-
-    def init(self, world: World, chance: Chance) -> Memory:
-        return super().init(world, chance)._replace(next_action=jnp.int32(-1))
-
-    def act(self, memory: Memory, observation: Observation, chance: Chance) -> Array:
-        return jnp.where(memory.next_action >= 0, memory.next_action, super().act(memory, observation, chance))
-
-    def update(self, memory: Memory, transition: Transition, chance: Chance) -> Memory:
-        memory = counted(memory, transition)
-        action = super().act(memory, transition.next_observation, chance)
-        memory = self.learn(memory._replace(next_action=action), transition)
-        return memory._replace(next_action=jnp.where(transition.terminated | transition.truncated, -1, action))
-
-    def fixed_point(self) -> FixedPoint | None:
-        return self.behaviour.fixed_point(self.gamma)

@@ -83,7 +83,7 @@ def test_extreme_words(wide):
             assert chance.categorical([0, 0.3, 0.3, 0]) in (1, 2)
 
 
-def test_a_loop_gets_fresh_draws_in_each_turn_however_nested():
+def test_a_loop_gets_fresh_draws_in_each_iteration_however_nested():
     def outer(i, seen, chance):
         return chance.loop(3, lambda j, seen, chance: seen.at[i, j].set(chance.uniform()), seen)
 

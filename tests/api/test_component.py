@@ -1,3 +1,5 @@
+import inspect
+import pydoc
 import subprocess
 import sys
 import textwrap
@@ -51,6 +53,33 @@ def test_an_annotated_override_keeps_its_bounds():
         Icy(slip=2)
 
 
+def test_the_signature_shows_the_fields():
+    class Windy(bq.Component):
+        size: int
+        wind: float = 0.5
+
+    class Mapped(Windy):
+        drawing: str
+        heights: list = [1]  # noqa: RUF012
+
+    assert str(inspect.signature(Windy)) == "(size: int, wind: float = 0.5)"
+    assert str(inspect.signature(Mapped)) == "(size: int, wind: float = 0.5, *, drawing: str, heights: list = [1])"
+    assert "Windy(size: int, wind: float = 0.5)" in pydoc.plain(pydoc.render_doc(Windy))
+    gamma = inspect.signature(bq.learners.QLearning).parameters["gamma"]
+    assert (gamma.annotation, gamma.default) == (bq.Probability, 0.95)
+
+
+def test_a_callable_instance_and_an_explicit_init_keep_their_signatures():
+    class Square(bq.Component):
+        area: float
+
+        def __init__(self, side):
+            super().__init__(side**2)
+
+    assert list(inspect.signature(Square).parameters) == ["side"]
+    assert list(inspect.signature(bq.schedules.Linear()).parameters) == ["visits", "time"]
+
+
 def python(code, given=b""):
     return subprocess.run([sys.executable, "-c", textwrap.dedent(code)], input=given, capture_output=True, check=True)
 
@@ -68,6 +97,25 @@ def test_a_class_from_a_script_keeps_its_parameters_in_another_process():
         "import sys, pickle, jax; p = pickle.load(sys.stdin.buffer); print(jax.tree.map(lambda x: x / 2, p.replace()))"
     )
     assert python(code, sent.stdout).stdout.strip() == b"Part(rate=0.35, size=3)"
+
+
+def test_a_td_learner_from_a_script_keeps_its_defaults_in_another_process():
+    sent = python("""
+        import sys, cloudpickle, batchq as bq
+        class Plain(bq.learners.TDLearner):
+            boost: float = 2.0
+        class Typed(bq.learners.TDLearner[bq.learners.TDMemory]):
+            boost: float = 3.0
+        sys.stdout.buffer.write(cloudpickle.dumps([Plain, Typed]))
+    """)
+    code = """
+        import inspect, pickle, sys
+        for cls in pickle.load(sys.stdin.buffer):
+            parameters = inspect.signature(cls).parameters
+            print(len(parameters), parameters["boost"], cls.is_default("alpha", 0.1))
+    """
+    printed = python(code, sent.stdout).stdout.splitlines()
+    assert printed == [b"7 boost: float = 2.0 True", b"7 boost: float = 3.0 True"]
 
 
 def test_import_is_light_and_a_sweep_leaves_jax_as_it_was():

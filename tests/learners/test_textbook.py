@@ -8,9 +8,8 @@ from examples import Conveyor, Corridor, sampler, within
 from numpy.testing import assert_allclose
 
 import batchq as bq
-from batchq.learners import PSRL, NStepSarsa, QLambda, RMax, Sarsa, SarsaLambda
-from batchq.learners.exploration import Situation
-from batchq.learners.optimists import dirichlet
+from batchq.learners import PSRL, NStepSarsa, QLambda, RMax, Sarsa, SarsaLambda, Situation
+from batchq.learners.model_based import dirichlet
 from batchq.worlds import Chain, DeepSea, DynaMaze, RiverSwim, Windy
 
 
@@ -22,7 +21,7 @@ def test_looking_further_back_learns_a_long_corridor_sooner():
     ).all()
 
 
-def test_where_every_step_costs_r_max_hopes_for_an_ending():
+def test_where_every_step_costs_r_max_expects_to_terminate():
     assert_allclose(bq.rollout(Conveyor(), RMax(gamma=0.5, r_max=-1, replan_every=1), 0, 1).q, -1)
 
 
