@@ -1,4 +1,7 @@
-"""At gamma = 1: the states from which every policy risks paying for ever. They are worth minus infinity."""
+"""Dead ends: at gamma = 1, the nodes from which every policy risks costs that never stop.
+
+They are worth minus infinity, and so is any action that may lead to one.
+"""
 
 from dataclasses import replace
 
@@ -10,42 +13,48 @@ from batchq.exact.model import Model
 from batchq.exact.planning import Problem
 
 
-def doomed(problem: Problem) -> np.ndarray:
-    """The nodes from which no policy is sure to end, or to come to rest where nothing is paid."""
-    can_stop, found = planning.can_idle(problem), np.zeros(problem.model.size, bool)
+def find(problem: Problem) -> np.ndarray:
+    """For each node: whether no policy from it is sure to terminate, or to reach a loop with no rewards."""
+    can_stop = planning.can_idle(problem)
+    dead_ends = np.zeros(problem.model.size, bool)
     while True:
-        chain = problem.model.chain(problem.behaviour(_safe(problem, found)))
-        lost = np.isinf(chains.distances(chain, can_stop))
-        if lost.sum() == found.sum():
-            return found
-        found = lost
+        safe_chain = problem.model.chain(problem.policy(_safe_actions(problem, dead_ends)))
+        cannot_stop = np.isinf(chains.distances(safe_chain, can_stop))
+        if cannot_stop.sum() == dead_ends.sum():
+            return dead_ends
+        dead_ends = cannot_stop
 
 
-def avoiding(problem: Problem, doomed: np.ndarray) -> Model:
-    """The model without the actions that risk a doomed node. Those nodes are cut off, as if they were terminal."""
+def avoiding(problem: Problem, dead_ends: np.ndarray) -> Problem:
+    """The problem without the actions that risk a dead end. The dead ends themselves become terminal."""
     model = problem.model
-    if (starts := doomed & (model.start > 0)).any():
-        reason = f"from {model.label(starts.argmax())}, no episode ends for certain, and the rewards never stop"
+    dead_starts = dead_ends & (model.start > 0)
+    if dead_starts.any():
+        start = model.label(dead_starts.argmax())
+        reason = f"from {start}, no episode ends for certain, and the rewards never stop"
         raise planning.unbounded(model, reason)
 
-    # With a little added to each reward, a loop whose rewards cancel gains too. Its total has no limit.
-    inside = _only(model, doomed)
+    # A loop whose rewards cancel has no total either. With a little added to each reward, it counts as positive.
+    inside = _restricted(model, dead_ends)
     nudged = replace(inside, rewards=inside.rewards + 1e-8 * abs(inside.rewards))
-    if (inside.rewards > 0).any() and planning.has_a_gaining_loop(replace(problem, model=nudged)):
+    if (inside.rewards > 0).any() and planning.has_positive_loop(replace(problem, model=nudged)):
         raise planning.unbounded(model, "a policy that never ends can collect rewards for ever")
-    return replace(_only(model, ~doomed), allowed=_safe(problem, doomed) | doomed[:, None])
+
+    allowed = _safe_actions(problem, dead_ends) | dead_ends[:, None]
+    outside = replace(_restricted(model, ~dead_ends), allowed=allowed)
+    return replace(problem, model=outside)
 
 
-def _safe(problem: Problem, doomed: np.ndarray) -> np.ndarray:
-    """(node, action): the choices that cannot lead to a doomed node, even by exploring."""
-    risk = problem.carried_out(problem.model.ahead(1.0 * doomed))
-    return np.asarray(problem.model.allowed & (risk == 0) & ~doomed[:, None])
+def _safe_actions(problem: Problem, dead_ends: np.ndarray) -> np.ndarray:
+    """(node, action): the choices that cannot lead to a dead end, even by exploring."""
+    risk = problem.with_exploration(problem.model.expected_next(dead_ends.astype(float)))
+    return np.asarray(problem.model.allowed & (risk == 0) & ~dead_ends[:, None])
 
 
-def _only(model: Model, kept: np.ndarray) -> Model:
-    """The other nodes become terminal."""
-    transitions = sparse.diags_array(np.repeat(1.0 * kept, model.n_actions)) @ model.transitions
-    transitions = sparse.csr_array(transitions)
+def _restricted(model: Model, kept: np.ndarray) -> Model:
+    """The model in which all other nodes are terminal."""
+    kept_rows = np.repeat(kept.astype(float), model.n_actions)
+    transitions = sparse.csr_array(sparse.diags_array(kept_rows) @ model.transitions)
     transitions.eliminate_zeros()
     return replace(
         model,

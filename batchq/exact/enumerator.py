@@ -1,4 +1,4 @@
-"""The `Chance` of the exact model: it is told the outcome of each draw, and says how likely that was."""
+"""The `Chance` of the exact model: it is told the value of each draw, and says how likely that was."""
 
 import math
 from collections.abc import Callable
@@ -21,43 +21,56 @@ class NotEnumerable(BatchqError):
 
 
 class Enumerator(Chance):
-    """`digits` holds one outcome for each draw, in order. Without it, every draw gives its first outcome."""
+    """`values` holds the value of each draw, in order. Without it, every draw gives 0.
 
-    def __init__(self, digits: Array | None = None) -> None:
+    Attributes:
+        probability: that the draws so far have these values.
+        arities: how many values each draw so far can have, or 1 where that number is traced.
+        traced_arities: the traced numbers, by the index of their draw.
+    """
+
+    def __init__(self, values: Array | None = None) -> None:
         super().__init__()
-        self._digits = digits
-        self.probability: Any = 1.0
+        self._values = values
+        self.probability: float | Array = 1.0
         self.arities: list[int] = []
-        """How many outcomes each draw has, or 1 where that is traced."""
         self.traced_arities: dict[int, Array] = {}
 
-    def _next(self, shape: tuple[int, ...], arity: int) -> Array:
-        start, size = len(self.arities), math.prod(shape)
-        if start + size > MAX_DRAWS:
+    def _next_values(self, shape: tuple[int, ...], arity: int) -> Array:
+        first = len(self.arities)
+        size = math.prod(shape)
+        if first + size > MAX_DRAWS:
             raise NotEnumerable(f"it makes more than {MAX_DRAWS:,} draws at a time")
         self.arities += [arity] * size
-        return jnp.zeros(shape, jnp.int32) if self._digits is None else self._digits[start:][:size].reshape(shape)
+        if self._values is None:
+            return jnp.zeros(shape, jnp.int32)
+        return self._values[first:][:size].reshape(shape)
 
     def _bernoulli(self, p: Array, shape: tuple[int, ...]) -> Array:
-        outcome, p = self._next(shape, 2) == 1, jnp.where(p > 0, jnp.minimum(p, 1), 0)
-        self.probability *= jnp.prod(jnp.where(outcome, p, 1 - p))
-        return outcome
+        value = self._next_values(shape, 2) == 1
+        p = jnp.where(p > 0, jnp.minimum(p, 1), 0)
+        self.probability *= jnp.prod(jnp.where(value, p, 1 - p))
+        return value
 
     def _integer(self, n: ArrayLike, shape: tuple[int, ...]) -> Array:
-        start, known = len(self.arities), not isinstance(n, jax.core.Tracer)
-        outcome = self._next(shape, int(np.max(np.asarray(n))) if known else 1)
+        first = len(self.arities)
+        is_traced = isinstance(n, jax.core.Tracer)
+        value = self._next_values(shape, 1 if is_traced else int(np.max(np.asarray(n))))
         n = jnp.broadcast_to(jnp.maximum(n, 1), shape)
-        if not known:
-            self.traced_arities |= dict(enumerate(jnp.where(self.probability > 0, n, 1).ravel(), start))
-        self.probability *= jnp.prod(jnp.where(outcome < n, 1 / n.astype(float), 0))
-        return outcome
+        if is_traced:
+            arities = jnp.where(self.probability > 0, n, 1).ravel()
+            self.traced_arities |= dict(enumerate(arities, first))
+        self.probability *= jnp.prod(jnp.where(value < n, 1 / n.astype(float), 0))
+        return value
 
     def _categorical(self, probs: Array, shape: tuple[int, ...]) -> Array:
         size = probs.shape[-1]
-        outcome, total = self._next(shape, size), probs.sum(axis=-1)
-        chosen = jnp.take_along_axis(jnp.broadcast_to(probs, (*shape, size)), outcome[..., None], axis=-1)[..., 0]
-        self.probability *= jnp.prod(jnp.where(total > 0, chosen / total, outcome == size - 1))
-        return outcome
+        value = self._next_values(shape, size)
+        total = probs.sum(axis=-1)
+        probs = jnp.broadcast_to(probs, (*shape, size))
+        weight = jnp.take_along_axis(probs, value[..., None], axis=-1)[..., 0]
+        self.probability *= jnp.prod(jnp.where(total > 0, weight / total, value == size - 1))
+        return value
 
     def _uniform(self, shape: tuple[int, ...]) -> Array:
         raise NotEnumerable("chance.uniform cannot be enumerated. Draw with bernoulli, integer or categorical")
@@ -68,6 +81,6 @@ class Enumerator(Chance):
     def _loop(self, n: ArrayLike, body: Callable[[Array, Any, Chance], Any], carry: Any) -> Any:
         if not isinstance(n, int | np.integer) or n > MAX_DRAWS:
             raise NotEnumerable(f"chance.loop can be enumerated only if n is a Python int, up to {MAX_DRAWS:,}")
-        for turn in range(n):
-            carry = body(jnp.int32(turn), carry, self)
+        for iteration in range(n):
+            carry = body(jnp.int32(iteration), carry, self)
         return carry

@@ -12,30 +12,34 @@ from batchq.step.checked import CheckedWorld
 from batchq.step.sampler import Sampler, Stream
 from batchq.tracing.jaxprs import used_arguments
 
-_MOST_SEARCHED = 100_000  # pairs of state and action, for which the exact model is built only to read its masks
+_MAX_SEARCHED_PAIRS = 100_000  # of state and action, up to which a model is built just to read its masks
+
+Mask = np.ndarray | jax.Array
+"""(state, action)"""
 
 
-def forbidden(world: World) -> Any:
-    """(state, action), or None if nothing is forbidden or that does not follow from what the learner sees.
+def forbidden(world: World) -> Mask | None:
+    """The forbidden pairs, or None if there are none or they do not follow from what the learner observes.
 
     As in a `Solution`, nothing is forbidden in a state that has no actions.
     """
     if not world.has_masks:
         return None
-    # A subclass that changes `allowed` must not inherit the table of its base.
-    owner = next(cls for cls in type(world).__mro__ if "allowed" in vars(cls))
-    allowed = world.allowed_by_state() if "allowed_by_state" in vars(owner) else None
-    if allowed is None:
-        allowed = _where_the_state_is_seen(world)
-    if allowed is None:
-        allowed = _from_the_model(world)
-    return None if allowed is None else ~allowed & allowed.any(axis=1, keepdims=True)
+    for find in (_allowed_as_declared, _allowed_by_evaluating, _allowed_in_the_model):
+        allowed = find(world)
+        if allowed is not None:
+            return ~allowed & allowed.any(axis=1, keepdims=True)
+    return None
 
 
 def varies_with_floats(world: World) -> bool:
     """Whether worlds that differ only in their float fields may forbid different actions."""
-    used = used_arguments(lambda world, state: CheckedWorld(world).allowed(state), world, _state_shapes(world))
-    return any(isinstance(leaf, float) and at in used for at, leaf in enumerate(jax.tree.leaves(world)))
+
+    def allowed(world: World, state: Any) -> jax.Array:
+        return CheckedWorld(world).allowed(state)
+
+    used = used_arguments(allowed, world, _state_shapes(world))
+    return any(isinstance(leaf, float) and index in used for index, leaf in enumerate(jax.tree.leaves(world)))
 
 
 def _state_shapes(world: World) -> Any:
@@ -45,44 +49,61 @@ def _state_shapes(world: World) -> Any:
     return jax.eval_shape(start, world, np.uint32(0))
 
 
-def _where_the_state_is_seen(world: World) -> Any:
-    """For a world in which the learner sees one integer of the state, and nothing else decides the mask."""
-    shapes = _state_shapes(world)
-    checked, (leaves, structure) = CheckedWorld(jax.tree.map(jnp.asarray, world)), jax.tree.flatten(shapes)
+def _allowed_as_declared(world: World) -> Mask | None:
+    """A subclass that overrides `allowed` does not inherit the `allowed_by_state` of its base."""
+    owner = next(cls for cls in type(world).__mro__ if "allowed" in vars(cls))
+    return world.allowed_by_state() if "allowed_by_state" in vars(owner) else None
 
-    def read(state: Any) -> Any:
-        return checked.observe(state), checked.allowed(state)
+
+def _allowed_by_evaluating(world: World) -> Mask | None:
+    """Call `allowed` on every state, if it depends at most on the one integer that the learner observes."""
+    shapes = _state_shapes(world)
+    leaves, structure = jax.tree.flatten(shapes)
+    checked = CheckedWorld(jax.tree.map(jnp.asarray, world))
+
+    def zeros_like(leaf: jax.ShapeDtypeStruct) -> jax.Array:
+        return jnp.zeros(leaf.shape, leaf.dtype)
 
     if not used_arguments(checked.allowed, shapes):
-        always = checked.allowed(jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes))
-        return jnp.broadcast_to(always, (checked.n_states, checked.n_actions))
-    used = used_arguments(read, shapes)
-    if len(used) != 1 or leaves[min(used)].shape or leaves[min(used)].dtype.kind not in "iu":
+        everywhere = checked.allowed(jax.tree.map(zeros_like, shapes))
+        return jnp.broadcast_to(everywhere, (checked.n_states, checked.n_actions))
+
+    def observed_and_allowed(state: Any) -> tuple[jax.Array, jax.Array]:
+        return checked.observe(state), checked.allowed(state)
+
+    used = used_arguments(observed_and_allowed, shapes)
+    if len(used) != 1:
+        return None
+    (position,) = used
+    if leaves[position].shape or leaves[position].dtype.kind not in "iu":
         return None
 
-    def at(index: jax.Array) -> Any:
-        parts = [index.astype(x.dtype) if n in used else jnp.zeros(x.shape, x.dtype) for n, x in enumerate(leaves)]
-        return read(jax.tree.unflatten(structure, parts))
+    def evaluate_at(value: jax.Array) -> tuple[jax.Array, jax.Array]:
+        parts = [
+            value.astype(leaf.dtype) if index == position else zeros_like(leaf) for index, leaf in enumerate(leaves)
+        ]
+        return observed_and_allowed(jax.tree.unflatten(structure, parts))
 
-    is_the_state_itself = type(world).observe is World.observe
-    # One state beyond each end shows an observation that lumps states together.
-    observed, allowed = jax.jit(jax.vmap(at))(jnp.arange(-1, checked.n_states + 1))
-    if is_the_state_itself or (
-        not isinstance(observed, jax.core.Tracer) and np.array_equal(observed, np.arange(-1, checked.n_states + 1))
-    ):
-        return allowed[1:-1]
-    return None
+    # One value beyond each end reveals an `observe` that maps several states to one.
+    bounds = -1, checked.n_states + 1
+    observed, allowed = jax.jit(jax.vmap(evaluate_at))(jnp.arange(*bounds))
+    observes_the_value = type(world).observe is World.observe or (
+        not isinstance(observed, jax.core.Tracer) and np.array_equal(observed, np.arange(*bounds))
+    )
+    return allowed[1:-1] if observes_the_value else None
 
 
-def _from_the_model(world: World) -> np.ndarray | None:
-    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in (jnp.zeros(()), *jax.tree.leaves(world)))
-    if is_traced or world.n_states * world.n_actions > _MOST_SEARCHED:
+def _allowed_in_the_model(world: World) -> Mask | None:
+    """Read the masks from the exact model, if true states that look alike also allow the same actions."""
+    is_tracing = any(isinstance(leaf, jax.core.Tracer) for leaf in (jnp.zeros(()), *jax.tree.leaves(world)))
+    if is_tracing or world.n_states * world.n_actions > _MAX_SEARCHED_PAIRS:
         return None
     from batchq.exact.search import small_model  # here, because it loads SciPy
 
     try:
-        exact = small_model(world)
-    except BatchqError:  # it has none, or has a fault that the runs will name
+        model = small_model(world)
+    except BatchqError:  # it has no model, or has a fault that the runs will report
         return None
-    live = ~exact.terminal
-    return exact.met if (exact.met[exact.observed[live]] == exact.allowed[live]).all() else None
+    live = ~model.terminal
+    is_consistent = (model.met[model.observed[live]] == model.allowed[live]).all()
+    return model.met if is_consistent else None

@@ -9,16 +9,20 @@ from scipy import sparse
 
 
 class Views(NamedTuple):
-    """The situations that a learner can tell apart: what it observes, and what is allowed."""
+    """What a learner can tell apart: the distinct combinations of an observed state and a mask."""
 
     observed: np.ndarray
     allowed: np.ndarray
     of_node: np.ndarray
+    """The view that each node gives."""
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A node is a true state. A state in which an episode has just ended is a node of its own, with no way out."""
+    """A world as a finite MDP, whose states are called *nodes* to tell them from what the learner observes.
+
+    A node is a true state. A state in which an episode has just ended is a node of its own, with no way out.
+    """
 
     name: str
     n_states: int
@@ -26,6 +30,7 @@ class Model:
     states: Any
     """The world's own states, with a leading axis of nodes."""
     observed: np.ndarray
+    """What the learner observes at each node."""
     terminal: np.ndarray
     allowed: np.ndarray
     """(node, action). True throughout at a terminal node, where every action is worth 0."""
@@ -34,6 +39,7 @@ class Model:
     rewards: np.ndarray
     """(node, action), in expectation."""
     start: np.ndarray
+    """The probability of starting at each node."""
     restarts: sparse.csr_array | None
     """(node, first node of the next episode), or None if episodes start as the first one does."""
 
@@ -48,11 +54,13 @@ class Model:
     @cached_property
     def hidden(self) -> bool:
         """Whether the learner sees some true states as one."""
-        return np.unique(self.observed[~self.terminal]).size < int(np.sum(~self.terminal))
+        observed = self.observed[~self.terminal]
+        return np.unique(observed).size < observed.size
 
     @cached_property
     def views(self) -> Views:
-        distinct, of_node = np.unique(np.column_stack([self.observed, self.allowed]), axis=0, return_inverse=True)
+        by_node = np.column_stack([self.observed, self.allowed])
+        distinct, of_node = np.unique(by_node, axis=0, return_inverse=True)
         return Views(distinct[:, 0], distinct[:, 1:].astype(bool), of_node.ravel())
 
     @cached_property
@@ -64,38 +72,49 @@ class Model:
 
     @cached_property
     def uniform(self) -> np.ndarray:
-        """The policy that draws from all allowed actions."""
+        """(node, action): the policy that draws uniformly from the allowed actions."""
         return self.allowed / self.allowed.sum(axis=1, keepdims=True)
 
     @cached_property
     def resets(self) -> sparse.csr_array:
         """(node, node): where each terminal node leads, with no step taken."""
-        ended = sparse.csr_array(self.terminal[:, None].astype(float))
-        return ended @ sparse.csr_array(self.start[None]) if self.restarts is None else self.restarts.multiply(ended)
+        terminal = sparse.csr_array(self.terminal[:, None].astype(float))
+        if self.restarts is None:
+            return terminal @ sparse.csr_array(self.start[None])
+        return self.restarts.multiply(terminal)
 
-    def ahead(self, v: np.ndarray) -> np.ndarray:
+    def expected_next(self, v: np.ndarray) -> np.ndarray:
         """E[v(next node) | node, action]. `v` may have leading axes."""
         return (self.transitions @ v.T).T.reshape(*v.shape, self.n_actions)
 
     def chain(self, policies: np.ndarray) -> sparse.csr_array:
-        """The transition matrix of a policy, (node, action). For several, one matrix with a block for each."""
-        count, (rows, actions) = policies.size // self.allowed.size, np.nonzero(policies.reshape(-1, self.n_actions))
-        index = self.transitions.indices.dtype
-        where = rows.astype(index), (rows % self.size * self.n_actions + actions).astype(index)
-        weights = sparse.csr_array((policies[policies != 0], where), shape=(count * self.size, self.allowed.size))
+        """The transition matrix of a policy, (node, action). Those of several policies lie along a diagonal."""
+        n_pairs = self.allowed.size
+        count = policies.size // n_pairs
+        n_rows = count * self.size
+
+        rows, actions = np.nonzero(policies.reshape(-1, self.n_actions))
+        pairs = rows % self.size * self.n_actions + actions
+        index_type = self.transitions.indices.dtype
+        coordinates = rows.astype(index_type), pairs.astype(index_type)
+        weights = sparse.csr_array((policies[policies != 0], coordinates), shape=(n_rows, n_pairs))
+
         chain = weights @ self.transitions
         if count > 1:
-            chain.indices += np.repeat(np.arange(count) * self.size, np.diff(chain.indptr[:: self.size]))
-        return sparse.csr_array((chain.data, chain.indices, chain.indptr), shape=(count * self.size,) * 2)
+            entries_by_policy = np.diff(chain.indptr[:: self.size])
+            chain.indices += np.repeat(np.arange(count) * self.size, entries_by_policy)
+        return sparse.csr_array((chain.data, chain.indices, chain.indptr), shape=(n_rows, n_rows))
 
     def by_state(self, values: np.ndarray, unreached: float = np.nan) -> np.ndarray:
         """Values by node as users get them: by observed state, unless the world hides something."""
         if self.hidden:
             return values
         table = np.full((self.n_states, *values.shape[1:]), unreached, values.dtype)
-        for nodes in (self.terminal, ~self.terminal):
+        for nodes in (self.terminal, ~self.terminal):  # if a state is both, the non-terminal node counts
             table[self.observed[nodes]] = values[nodes]
         return table
 
     def label(self, node: int | np.integer) -> str:
-        return f"{'a state seen as' if self.hidden else 'state'} {self.observed[node]}"
+        """How an error message names a node."""
+        state = self.observed[node]
+        return f"a state seen as {state}" if self.hidden else f"state {state}"

@@ -1,8 +1,12 @@
-"""Every outcome of a world's `start`, `step` or `restart`, with equal results added together."""
+"""Every outcome of a world's `start`, `step` or `restart`, with equal results added together.
 
+An *outcome* is one value for each of the draws that the function makes. A *row* is a state and an action.
+"""
+
+import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,22 +21,25 @@ from batchq.step.checked import CheckedWorld
 from batchq.step.conform import as_array
 from batchq.tracing import portable
 from batchq.tracing.compiling import jit
-from batchq.tracing.fingerprints import fingerprint
+from batchq.tracing.fingerprints import Fingerprint, fingerprint
 
 MAX_OUTCOMES_A_STEP = 2**21
-_BATCH, _SMALL_BATCH = 2**18, 2**11  # outcomes in one call. Two sizes, so that a narrow search is quick too
-_DESCRIBED = 64  # states in one call
+_LARGE_BATCH = 2**18  # outcomes in one call
+_SMALL_BATCH = 2**11  # so that a search with few states at a time is quick too
+_NODE_BATCH = 64  # successors that are computed in one call
 _ROW_SALT = np.uint64(0x9E3779B97F4A7C15)
+_SPLITMIX_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))  # (shift, factor)
 
-Move = Callable[[CheckedWorld, Any, Array, Chance], Step]
+WorldFunction = Callable[[CheckedWorld, Any, Array, Chance], Step]
+"""`start`, `step` or `restart`, with the arguments and the result of `step`."""
 
 
 class Arrivals(NamedTuple):
-    """Where some (state, action) rows lead. The first four have an entry for each row and successor."""
+    """Where a batch of rows leads. The first four have an entry for each row and successor."""
 
     row: np.ndarray
     key: np.ndarray
-    """Names the successor: a 64-bit hash of its state, and of whether the episode ended on the way."""
+    """Identifies the successor: a 64-bit hash of its state, and of whether the episode ended on the way."""
     probability: np.ndarray
     outcome: np.ndarray
     """One outcome that leads there."""
@@ -42,88 +49,132 @@ class Arrivals(NamedTuple):
 
 
 class Nodes(NamedTuple):
+    """Some nodes of a `Model`, with its fields of the same names."""
+
     states: Any
     terminal: np.ndarray
     observed: np.ndarray
     allowed: np.ndarray
 
 
-class Outcomes:
-    """`move`, compiled for any values of the world's float and array fields, which are called `leaves`."""
+class _Draws(NamedTuple):
+    """All outcomes of some draws."""
 
-    def __init__(self, world: World, move: Move, state: Any) -> None:
-        leaves, self._structure = jax.tree.flatten(world)
-        self._move, surveyed = move, []
+    arities: list[int]
+    values: np.ndarray
+    """(draw, outcome)"""
+    values_on_device: Array
 
-        def survey(leaves: list, state: Any, action: Array) -> Any:
-            surveyed.append(Enumerator())
-            return self._outcome(leaves, state, action, surveyed[0]), surveyed[0].probability
-
-        self.fingerprint = fingerprint(survey, leaves, state, np.int32(0))
-        self._set_arities(surveyed[0].arities)
-        self._weigh = jit(jax.vmap(self._weigh_row, (None, 0, 0, None)))
-        self._describe = jit(jax.vmap(self._describe_one, (None, 0, 0, 1)))
-
-    def _set_arities(self, arities: list[int]) -> None:
-        self.arities, self.count = arities, math.prod(arities)
-        if self.count > MAX_OUTCOMES_A_STEP:
-            count = f"{self.count:,}" if self.count < 10**15 else f"about 10^{round(math.log10(self.count))}"
-            raise NotEnumerable(f"its draws have {count} outcomes at a time, and the limit is {MAX_OUTCOMES_A_STEP:,}")
-        self._digits = np.empty((len(arities), self.count), np.int32)
-        rest = np.arange(self.count)
+    @classmethod
+    def listed(cls, arities: list[int]) -> Self:
+        count = math.prod(arities)
+        if count > MAX_OUTCOMES_A_STEP:
+            shown = f"{count:,}" if count < 10**15 else f"about 10^{round(math.log10(count))}"
+            raise NotEnumerable(f"its draws have {shown} outcomes at a time, and the limit is {MAX_OUTCOMES_A_STEP:,}")
+        values = np.empty((len(arities), count), np.int32)
+        rest = np.arange(count)
         for draw, arity in enumerate(arities):
-            rest, self._digits[draw] = np.divmod(rest, arity)
-        self._digits_on_device = jax.device_put(self._digits)
+            rest, values[draw] = np.divmod(rest, arity)
+        return cls(arities, values, jax.device_put(values))
 
-    def _outcome(self, leaves: list, state: Any, action: Array, chance: Chance) -> tuple[Nodes, Array]:
-        world = CheckedWorld(jax.tree.unflatten(self._structure, [as_array(leaf, "a field") for leaf in leaves]))
-        state, reward, terminated, _ = self._move(world, state, action, chance)
-        return Nodes(state, jnp.asarray(terminated), world.observe(state), world.allowed(state)), reward  # type: ignore[arg-type]
 
-    def _describe_one(self, leaves: list, state: Any, action: Array, digits: Array) -> Nodes:
-        return portable.for_xla(lambda: self._outcome(leaves, state, action, Enumerator(digits))[0])()
+class Outcomes:
+    """Enumerates one function of a world.
 
-    def _weigh_row(self, leaves: list, state: Any, action: Array, digits: Array) -> tuple:
-        @portable.for_xla
-        def weigh(digits: Array) -> tuple:
-            chance = Enumerator(digits)
-            node, reward = self._outcome(leaves, state, action, chance)
-            p = jnp.asarray(chance.probability, float)
-            key, term = _key((node.states, node.terminal)), jnp.where(p > 0, p * reward, 0)
-            return key, p, term, (chance.traced_arities, chance.misused & (p > 0))
+    It is compiled once for any values of the world's float and array fields, which are passed as `leaves`.
+    """
 
-        keys, p, terms, notes = jax.vmap(weigh, 1)(digits)
-        reward = terms.sum()  # rewards that cancel must give a true zero, which matters at gamma = 1
-        return keys, p, jnp.where(abs(reward) < 1e-14 * abs(terms).sum(), 0, reward), jax.tree.map(jnp.max, notes)
+    def __init__(self, apply: Callable[..., tuple[Nodes, Array]], code: Fingerprint, draws: _Draws) -> None:
+        self.fingerprint = code
+        self._apply = apply
+        self._draws = draws
+        self._enumerate_rows = jit(jax.vmap(self._enumerate_row, (None, 0, 0, None)))
+        self._successors = jit(jax.vmap(self._successor, (None, 0, 0, 1)))
+
+    @classmethod
+    def traced(cls, world: World, function: WorldFunction, state: Any) -> Self:
+        """Trace `function` once, to find its draws. `state` needs only shapes and dtypes."""
+        leaves, structure = jax.tree.flatten(world)
+        apply = functools.partial(_apply, function, structure)
+        arities: list[int] = []
+
+        def record_draws(leaves: list, state: Any, action: Array) -> tuple:
+            chance = Enumerator()
+            result = apply(leaves, state, action, chance)
+            arities.extend(chance.arities)
+            return result, chance.probability
+
+        code = fingerprint(record_draws, leaves, state, np.int32(0))
+        return cls(apply, code, _Draws.listed(arities))
+
+    @property
+    def count(self) -> int:
+        """The number of outcomes of a row, as far as it is known."""
+        return self._draws.values.shape[1]
 
     def arrivals(self, leaves: list, states: Any, actions: np.ndarray) -> Iterator[Arrivals]:
         """Where each row of `states` and `actions` leads, a batch at a time."""
-        start = 0
-        while start < actions.size:
-            size = max(1, (_BATCH if (actions.size - start) * self.count > _BATCH // 8 else _SMALL_BATCH) // self.count)
-            rows = slice(start, min(start + size, actions.size))
-            padded = take((states, actions), np.minimum(np.arange(start, start + size), rows.stop - 1))
-            keys, p, reward, (traced, misused) = jax.device_get(self._weigh(leaves, *padded, self._digits_on_device))
+        first = 0
+        while first < actions.size:
+            outcomes_left = (actions.size - first) * self.count
+            batch = _LARGE_BATCH if outcomes_left > _LARGE_BATCH // 8 else _SMALL_BATCH
+            size = max(1, batch // self.count)
+            stop = min(first + size, actions.size)
+            padded = take((states, actions), _padded_range(first, size, stop))
+            results = self._enumerate_rows(leaves, *padded, self._draws.values_on_device)
+            keys, probability, reward, (traced_arities, misused) = jax.device_get(results)
             if misused.any():
                 raise NotEnumerable("it gives chance a probability outside 0 to 1, or NaN")
-            # Where the n of an integer draw is traced, we learn how large it gets as we go.
-            if short := {draw: int(n.max()) for draw, n in traced.items() if n.max() > self.arities[draw]}:
-                self._set_arities([max(short[i], 2 * n) if i in short else n for i, n in enumerate(self.arities)])
-                continue
-            used = rows.stop - start
-            yield Arrivals(*_merged(keys[:used], p[:used], start), rows, reward[:used])
-            start = rows.stop
 
-    def describe(self, leaves: list, states: Any, actions: np.ndarray, rows: np.ndarray, outcomes: np.ndarray) -> Nodes:
-        """The successors that some outcomes of some rows lead to."""
+            arities = _grown(self._draws.arities, traced_arities)
+            if arities != self._draws.arities:
+                self._draws = _Draws.listed(arities)
+                continue  # the same rows again
+            used = stop - first
+            row, key, total, outcome = _merged(keys[:used], probability[:used])
+            yield Arrivals(first + row, key, total, outcome, slice(first, stop), reward[:used])
+            first = stop
+
+    def successors(
+        self, leaves: list, states: Any, actions: np.ndarray, rows: np.ndarray, outcomes: np.ndarray
+    ) -> Nodes:
+        """The node that each of `rows` leads to, under the matching one of `outcomes`."""
         parts = []
-        for start in range(0, rows.size, _DESCRIBED):
-            at = np.minimum(np.arange(start, start + _DESCRIBED), rows.size - 1)
-            parts.append(self._describe(leaves, *take((states, actions), rows[at]), self._digits[:, outcomes[at]]))
+        for first in range(0, rows.size, _NODE_BATCH):
+            batch = _padded_range(first, _NODE_BATCH, rows.size)
+            values = self._draws.values[:, outcomes[batch]]
+            parts.append(self._successors(leaves, *take((states, actions), rows[batch]), values))
         return take(join(parts), slice(rows.size))
 
+    def _successor(self, leaves: list, state: Any, action: Array, values: Array) -> Nodes:
+        @portable.for_xla
+        def successor() -> Nodes:
+            node, _ = self._apply(leaves, state, action, Enumerator(values))
+            return node
 
-def take(tree: Any, index: Any) -> Any:
+        return successor()
+
+    def _enumerate_row(self, leaves: list, state: Any, action: Array, values: Array) -> tuple:
+        """The key and the probability of each outcome, the expected reward, and what `arrivals` must check."""
+
+        @portable.for_xla
+        def one_outcome(values: Array) -> tuple:
+            chance = Enumerator(values)
+            node, reward = self._apply(leaves, state, action, chance)
+            probability = jnp.asarray(chance.probability, float)
+            key = _hash((node.states, node.terminal))
+            weighted_reward = jnp.where(probability > 0, probability * reward, 0)
+            checks = chance.traced_arities, chance.misused & (probability > 0)
+            return key, probability, weighted_reward, checks
+
+        keys, probabilities, weighted_rewards, checks = jax.vmap(one_outcome, 1)(values)
+        reward = weighted_rewards.sum()
+        # Rewards that cancel must give a true zero, which matters at gamma = 1.
+        cancels = abs(reward) < 1e-14 * abs(weighted_rewards).sum()
+        return keys, probabilities, jnp.where(cancels, 0, reward), jax.tree.map(jnp.max, checks)
+
+
+def take(tree: Any, index: np.ndarray | slice) -> Any:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
@@ -131,27 +182,62 @@ def join(trees: list[Any]) -> Any:
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
 
 
-def _merged(keys: np.ndarray, p: np.ndarray, first_row: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Add up the probabilities of equal keys within each row."""
+def _apply(
+    function: WorldFunction, structure: Any, leaves: list, state: Any, action: Array, chance: Chance
+) -> tuple[Nodes, Array]:
+    """The successor and the reward, in the world that has this pytree structure and these leaves."""
+    world = CheckedWorld(jax.tree.unflatten(structure, [as_array(leaf, "a field") for leaf in leaves]))
+    step = function(world, state, action, chance)
+    fields: tuple = jnp.asarray(step.terminated), world.observe(step.state), world.allowed(step.state)
+    return Nodes(step.state, *fields), step.reward
+
+
+def _padded_range(first: int, size: int, stop: int) -> np.ndarray:
+    """`size` indices from `first`. The last one below `stop` repeats, so that all batches have one shape."""
+    return np.minimum(np.arange(first, first + size), stop - 1)
+
+
+def _grown(arities: list[int], traced_arities: dict[int, np.ndarray]) -> list[int]:
+    """Where the n of an integer draw is traced, how large it gets shows only as the search goes on."""
+    grown = list(arities)
+    for draw, by_row in traced_arities.items():
+        if by_row.max() > arities[draw]:
+            grown[draw] = max(int(by_row.max()), 2 * arities[draw])
+    return grown
+
+
+def _merged(keys: np.ndarray, probability: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Add up the probabilities of equal keys within each row. Both arguments are (row, outcome).
+
+    Returns, for each distinct successor of each row: the row, the key, the probability, and one outcome.
+    """
     salted = keys + np.arange(len(keys), dtype=np.uint64)[:, None] * _ROW_SALT
     codes, distinct = pd.factorize(salted.ravel(), size_hint=2**12)
-    total, example = np.bincount(codes, p.ravel()), np.empty(distinct.size, int)
+    total = np.bincount(codes, probability.ravel())
+    example = np.empty(distinct.size, int)
     example[codes] = np.arange(codes.size)
-    row, outcome = np.divmod(example[total > 0], keys.shape[1])
-    return first_row + row, keys[row, outcome], total[total > 0], outcome
+    is_possible = total > 0
+    row, outcome = np.divmod(example[is_possible], keys.shape[1])
+    return row, keys[row, outcome], total[is_possible], outcome
 
 
-def _key(tree: Any) -> Array:
+def _hash(tree: Any) -> Array:
     """A 64-bit hash. Among a million states, two share one with a probability of 3e-8."""
-    random, key = np.random.default_rng(0), jnp.uint64(0)
+    random = np.random.default_rng(0)
+    key = jnp.uint64(0)
     for leaf in jax.tree.leaves(tree):
         salts = random.integers(2**64, size=leaf.shape, dtype=np.uint64)
         if leaf.dtype == bool:
-            x = jnp.where(leaf, salts, np.uint64(0))
+            words = jnp.where(leaf, salts, np.uint64(0))
         else:
-            x = jax.lax.bitcast_convert_type(leaf, f"uint{8 * leaf.dtype.itemsize}").astype(jnp.uint64) + salts
-            for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64's mixer
-                x = (x ^ x >> shift) * np.uint64(factor)
-            x ^= x >> 31
-        key += x.sum()
+            bits = jax.lax.bitcast_convert_type(leaf, f"uint{8 * leaf.dtype.itemsize}")
+            words = _splitmix(bits.astype(jnp.uint64) + salts)
+        key += words.sum()
     return key
+
+
+def _splitmix(words: Array) -> Array:
+    """The mixing function of SplitMix64."""
+    for shift, factor in _SPLITMIX_ROUNDS:
+        words = (words ^ (words >> shift)) * np.uint64(factor)
+    return words ^ (words >> 31)

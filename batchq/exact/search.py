@@ -3,12 +3,13 @@
 import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
 from scipy import sparse
 
+from batchq.api.chance import Chance
 from batchq.api.errors import BatchqError
 from batchq.api.world import Step, World
 from batchq.exact.enumerator import Enumerator, NotEnumerable
@@ -23,7 +24,7 @@ from batchq.step.purity import check_world_is_pure
 MAX_STATES = 1_000_000
 MAX_OUTCOMES = 5_000_000_000
 MAX_TRANSITIONS = 100_000_000
-MAX_DEPTH = 10_000  # steps from the start, beyond n_states: past that, hidden state is taken to grow for ever
+MAX_DEPTH = 10_000  # steps from the start, beyond n_states. Past that, hidden state is taken to be unbounded
 
 
 def model(world: World, max_episode_steps: int | None = None, *, whole: bool = False) -> Model:
@@ -32,168 +33,230 @@ def model(world: World, max_episode_steps: int | None = None, *, whole: bool = F
     It has the states that a run can reach. A `whole` model of a table with no given start has all of them.
     """
     check_role(world, World)
-    for path in world.axes():
-        raise BatchqError(f"an exact answer is for one world, but {'.'.join(path)} is a list: give one value")
+    if world.axes():
+        field = ".".join(next(iter(world.axes())))
+        raise BatchqError(f"an exact answer is for one world, but {field} is a list: give one value")
     return models([world], max_episode_steps, whole=whole)[0]
 
 
 def small_model(world: World) -> Model:
     """The model, within a twentieth of the limits: for a use that is not worth a long wait."""
-    with _explained(world), jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
-        return _Search(_Moves(world, whole=False), world, share=0.05).run(step_limit(world, None))
+    with _enumerating(world):
+        dynamics = _Dynamics.traced(world, whole=False)
+        return _Search(dynamics, world, step_limit(world, None), share_of_limits=0.05).run()
 
 
 def models(worlds: Sequence[World], max_episode_steps: int | None = None, *, whole: bool = False) -> list[Model]:
     """The models of worlds that differ only in their float fields, with one compilation."""
-    with _explained(worlds[0]), jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+    with _enumerating(worlds[0]):
         with explaining_mistakes():
             check_world_is_pure(worlds[0])
-        moves = _Moves(worlds[0], whole)
-        return [_model(moves, world, step_limit(world, max_episode_steps)) for world in worlds]
+        dynamics = _Dynamics.traced(worlds[0], whole)
+        return [_cached_model(dynamics, world, step_limit(world, max_episode_steps)) for world in worlds]
 
 
 @contextmanager
-def _explained(world: World) -> Iterator[None]:
+def _enumerating(world: World) -> Iterator[None]:
+    """Compute in float64 on the CPU, and name the world if it turns out to have no model."""
     try:
-        yield
+        with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+            yield
     except NotEnumerable as error:
         raise NotEnumerable(f"{type(world).__name__} has no exact model: {error}") from None
 
 
-class _Moves:
-    """The ways in which a world changes its state. Two are equal if their traced code is, with no callback."""
+class _Dynamics:
+    """The functions by which a world changes its state, ready to be enumerated.
 
-    def __init__(self, world: World, whole: bool) -> None:
+    As a cache key, two are equal if their traced code is, and has no callback.
+    """
+
+    def __init__(self, start: Outcomes, step: Outcomes, restart: Outcomes | None, any_state: Outcomes | None) -> None:
+        self.start, self.step, self.restart, self.any_state = start, step, restart, any_state
+        self._code = [(each.fingerprint, each.count) for each in (start, step, restart, any_state) if each]
+
+    @classmethod
+    def traced(cls, world: World, whole: bool) -> Self:
         state = jax.eval_shape(lambda world: CheckedWorld(world).start(Enumerator()), world)
-        self.start = Outcomes(world, lambda world, _, __, chance: Step(world.start(chance)), None)
-        self.step = Outcomes(world, CheckedWorld.step, state)
-        self.restart = None
-        if world.has_own_restart:
-            self.restart = Outcomes(world, lambda world, state, _, chance: Step(world.restart(state, chance)), state)
-        self.anywhere = None
-        if whole and getattr(world, "starts_anywhere", False):
-            self.anywhere = Outcomes(world, lambda world, _, __, chance: world.world.any_state(chance), None)  # type: ignore[attr-defined]
-        moves = self.start, self.step, self.restart, self.anywhere
-        self._code = [(move.fingerprint, move.count) for move in moves if move]
+        needs_every_state = whole and getattr(world, "starts_anywhere", False)
+        return cls(
+            start=Outcomes.traced(world, _start, None),
+            step=Outcomes.traced(world, CheckedWorld.step, state),
+            restart=Outcomes.traced(world, _restart, state) if world.has_own_restart else None,
+            any_state=Outcomes.traced(world, _any_state, None) if needs_every_state else None,
+        )
 
     def __eq__(self, other: object) -> bool:
         has_callback = any(code.has_callback for code, _ in self._code)
-        return isinstance(other, _Moves) and self._code == other._code and not has_callback
+        return isinstance(other, _Dynamics) and self._code == other._code and not has_callback
 
     def __hash__(self) -> int:
         return hash(tuple(self._code))
 
 
+def _start(world: CheckedWorld, state: None, action: jax.Array, chance: Chance) -> Step:
+    return Step(world.start(chance))
+
+
+def _restart(world: CheckedWorld, state: Any, action: jax.Array, chance: Chance) -> Step:
+    return Step(world.restart(state, chance))
+
+
+def _any_state(world: CheckedWorld, state: None, action: jax.Array, chance: Chance) -> Step:
+    return world.world.any_state(chance)  # type: ignore[attr-defined]
+
+
 @functools.lru_cache(maxsize=1)
-def _model(moves: _Moves, world: World, limit: int | None) -> Model:
-    return _Search(moves, world).run(limit)
+def _cached_model(dynamics: _Dynamics, world: World, max_episode_steps: int | None) -> Model:
+    return _Search(dynamics, world, max_episode_steps).run()
 
 
-class _Rows:
-    """A sparse matrix that grows a row at a time, in order."""
+class _MatrixBuilder:
+    """Collects the entries of a sparse matrix, whose rows must come in order."""
 
     def __init__(self) -> None:
-        self.rows, self.counts = [np.zeros(0, int)], [np.zeros(0, int)]
-        self.columns, self.values, self.size = [np.zeros(0, np.int32)], [np.zeros(0)], 0
+        self.size = 0
+        self._rows = [np.zeros(0, int)]
+        self._row_lengths = [np.zeros(0, int)]
+        self._columns = [np.zeros(0, np.int32)]
+        self._values = [np.zeros(0)]
 
     def add(self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> None:
-        distinct, counts = np.unique(rows, return_counts=True)
-        self.rows.append(distinct)
-        self.counts.append(counts)
-        self.columns.append(columns)
-        self.values.append(values)
+        distinct, lengths = np.unique(rows, return_counts=True)
+        self._rows.append(distinct)
+        self._row_lengths.append(lengths)
+        self._columns.append(columns)
+        self._values.append(values)
         self.size += values.size
 
-    def matrix(self, height: int, width: int) -> sparse.csr_array:
-        ends = np.zeros(height + 1, np.int32)
-        ends[np.concatenate(self.rows) + 1] = np.concatenate(self.counts)
-        arrays = np.concatenate(self.values), np.concatenate(self.columns), np.cumsum(ends, dtype=np.int32)
-        return sparse.csr_array(arrays, shape=(height, width))
+    def build(self, height: int, width: int) -> sparse.csr_array:
+        lengths = np.zeros(height + 1, np.int32)
+        lengths[np.concatenate(self._rows) + 1] = np.concatenate(self._row_lengths)
+        row_starts = np.cumsum(lengths, dtype=np.int32)
+        values, columns = np.concatenate(self._values), np.concatenate(self._columns)
+        return sparse.csr_array((values, columns, row_starts), shape=(height, width))
 
 
 class _Search:
-    """Breadth first: each wave expands the nodes that the one before it found."""
+    """Breadth-first search: each level expands the nodes that the one before it found."""
 
-    def __init__(self, moves: _Moves, world: World, share: float = 1) -> None:
-        self.share = share
-        """Of the limits."""
-        self.moves, self.world, self.leaves = moves, CheckedWorld(world), jax.device_put(jax.tree.leaves(world))
-        self.numbers: dict[int, int] = {}
-        self.found: list[Nodes] = []
-        self.live = 0
+    def __init__(
+        self, dynamics: _Dynamics, world: World, max_episode_steps: int | None, share_of_limits: float = 1
+    ) -> None:
+        self._dynamics = dynamics
+        self._world = CheckedWorld(world)
+        self._leaves = jax.device_put(jax.tree.leaves(world))
+        self._max_episode_steps = max_episode_steps
+        self._share_of_limits = share_of_limits
 
-    def run(self, limit: int | None) -> Model:
-        """With a step limit, an episode can end, and a restart begin, in any state."""
-        world = self.world
-        starts, steps, restarts = _Rows(), _Rows(), _Rows()
-        self._expand(self.moves.start, None, np.zeros(1, np.int32), np.zeros(1, int), starts)
-        if self.moves.anywhere:
-            self._expand(self.moves.anywhere, None, np.zeros(1, np.int32), np.zeros(1, int), _Rows())
-        waves: list[Nodes] = []
-        rewards, first = [], 0
-        while self.found:
-            if len(waves) > world.n_states + self.share * MAX_DEPTH:
+        self._node_of_key: dict[int, int] = {}
+        self._frontier: list[Nodes] = []
+        self._n_pairs = 0
+        """The allowed pairs of node and action that have been found."""
+        self._transitions = _MatrixBuilder()
+        self._restarts = _MatrixBuilder()
+
+    def run(self) -> Model:
+        world, dynamics = self._world, self._dynamics
+        starts = self._expand_start(dynamics.start)
+        if dynamics.any_state:
+            self._expand_start(dynamics.any_state)
+
+        levels: list[Nodes] = []
+        rewards = []
+        n_nodes = 0
+        while self._frontier:
+            if len(levels) > world.n_states + self._share_of_limits * MAX_DEPTH:
                 raise NotEnumerable(
-                    f"it still finds new states {len(waves):,} steps from the start. Does its state hold a clock?"
+                    f"it still finds new states {len(levels):,} steps from the start. Does its state hold a clock?"
                 )
-            wave, self.found = join(self.found), []
-            node, action = np.nonzero(wave.allowed & ~wave.terminal[:, None])
-            rows, reward = (first + node) * world.n_actions + action, np.zeros(wave.allowed.shape)
-            reward[node, action] = self._expand(self.moves.step, take(wave.states, node), action, rows, steps)
-            self._refuse(Code.REWARD, wave.observed[~np.isfinite(reward).all(axis=1)])
-            if self.moves.restart:
-                node = np.flatnonzero(wave.terminal | (limit is not None))
-                self._expand(self.moves.restart, take(wave.states, node), np.zeros_like(node), first + node, restarts)
-            waves.append(wave)
-            rewards.append(reward)
-            first += len(reward)
+            level = join(self._frontier)
+            self._frontier = []
+            levels.append(level)
+            rewards.append(self._expand_steps(level, n_nodes))
+            if dynamics.restart:
+                self._expand_restarts(dynamics.restart, level, n_nodes)
+            n_nodes += level.terminal.size
 
-        nodes, size = join(waves), len(self.numbers)
+        nodes = join(levels)
         return Model(
             name=world.name,
             n_states=world.n_states,
-            max_episode_steps=limit,
+            max_episode_steps=self._max_episode_steps,
             states=nodes.states,
             observed=nodes.observed,
             terminal=nodes.terminal,
             allowed=nodes.allowed | nodes.terminal[:, None],
-            transitions=steps.matrix(size * world.n_actions, size),
+            transitions=self._transitions.build(n_nodes * world.n_actions, n_nodes),
             rewards=np.concatenate(rewards),
-            start=starts.matrix(1, size).toarray()[0],
-            restarts=restarts.matrix(size, size) if self.moves.restart else None,
+            start=starts.build(1, n_nodes).toarray()[0],
+            restarts=self._restarts.build(n_nodes, n_nodes) if dynamics.restart else None,
         )
 
-    def _expand(self, move: Outcomes, states: Any, actions: np.ndarray, rows: np.ndarray, matrix: _Rows) -> np.ndarray:
-        """Fill in some rows of a matrix, note the nodes that are new, and give the rows' expected rewards."""
-        actions, rewards = actions.astype(np.int32), np.zeros(actions.size)
-        for arrivals in move.arrivals(self.leaves, states, actions):
-            keys, example, which = np.unique(arrivals.key, return_index=True, return_inverse=True)
-            known = len(self.numbers)
-            numbers = np.array([self.numbers.setdefault(key, len(self.numbers)) for key in keys.tolist()], np.int32)
-            new = example[numbers >= known]
-            matrix.add(rows[arrivals.row], numbers[which], arrivals.probability)
-            rewards[arrivals.rows] = arrivals.reward
-            self._check_size(matrix)
-            if new.size:
-                self._admit(move.describe(self.leaves, states, actions, arrivals.row[new], arrivals.outcome[new]))
+    def _expand_start(self, start: Outcomes) -> _MatrixBuilder:
+        """Returns the one row of probabilities."""
+        matrix = _MatrixBuilder()
+        self._expand(start, states=None, actions=np.zeros(1, int), rows=np.zeros(1, int), matrix=matrix)
+        return matrix
+
+    def _expand_steps(self, level: Nodes, first_node: int) -> np.ndarray:
+        """Returns the expected rewards, (node, action)."""
+        node, action = np.nonzero(level.allowed & ~level.terminal[:, None])
+        states = take(level.states, node)
+        rows = (first_node + node) * self._world.n_actions + action
+        rewards = np.zeros(level.allowed.shape)
+        rewards[node, action] = self._expand(self._dynamics.step, states, action, rows, self._transitions)
+        is_finite = np.all(np.isfinite(rewards), axis=1)
+        self._raise_if_any(Code.REWARD, level, ~is_finite)
         return rewards
 
-    def _admit(self, nodes: Nodes) -> None:
-        self._refuse(Code.STATE, nodes.observed[(nodes.observed < 0) | (nodes.observed >= self.world.n_states)])
-        self._refuse(Code.NO_ACTION, nodes.observed[~nodes.allowed.any(axis=1) & ~nodes.terminal])
-        self.found.append(nodes)
-        self.live += int(nodes.allowed[~nodes.terminal].sum())
+    def _expand_restarts(self, restart: Outcomes, level: Nodes, first_node: int) -> None:
+        """With a step limit, an episode can end, and a restart follow, in any state."""
+        node = np.flatnonzero(level.terminal | (self._max_episode_steps is not None))
+        states = take(level.states, node)
+        self._expand(restart, states, np.zeros_like(node), first_node + node, self._restarts)
 
-    def _refuse(self, code: Code, culprits: np.ndarray) -> None:
-        if culprits.size:
-            raise BatchqError(message(code, culprits[0], self.world))
+    def _expand(
+        self, function: Outcomes, states: Any, actions: np.ndarray, rows: np.ndarray, matrix: _MatrixBuilder
+    ) -> np.ndarray:
+        """Fill in `rows` of a matrix, and add new nodes to the frontier. Returns the expected rewards."""
+        actions = actions.astype(np.int32)
+        rewards = np.zeros(actions.size)
+        for arrivals in function.arrivals(self._leaves, states, actions):
+            keys, example, inverse = np.unique(arrivals.key, return_index=True, return_inverse=True)
+            n_known = len(self._node_of_key)
+            nodes = self._number(keys)
+            matrix.add(rows[arrivals.row], nodes[inverse], arrivals.probability)
+            rewards[arrivals.rows] = arrivals.reward
+            self._check_limits(matrix)
 
-    def _check_size(self, matrix: _Rows) -> None:
-        """Refuse as soon as the states found so far promise too much."""
+            new = example[nodes >= n_known]
+            if new.size:
+                row, outcome = arrivals.row[new], arrivals.outcome[new]
+                self._add_to_frontier(function.successors(self._leaves, states, actions, row, outcome))
+        return rewards
+
+    def _number(self, keys: np.ndarray) -> np.ndarray:
+        """The node of each key. A new key gets the next number."""
+        nodes = self._node_of_key
+        return np.array([nodes.setdefault(key, len(nodes)) for key in keys.tolist()], np.int32)
+
+    def _add_to_frontier(self, nodes: Nodes) -> None:
+        self._raise_if_any(Code.STATE, nodes, (nodes.observed < 0) | (nodes.observed >= self._world.n_states))
+        self._raise_if_any(Code.NO_ACTION, nodes, ~nodes.allowed.any(axis=1) & ~nodes.terminal)
+        self._frontier.append(nodes)
+        self._n_pairs += int(nodes.allowed[~nodes.terminal].sum())
+
+    def _raise_if_any(self, code: Code, nodes: Nodes, has_fault: np.ndarray) -> None:
+        if has_fault.any():
+            raise BatchqError(message(code, nodes.observed[has_fault][0], self._world))
+
+    def _check_limits(self, matrix: _MatrixBuilder) -> None:
+        """Refuse as soon as the nodes found so far show that the model will be too large."""
         for count, limit, what in (
-            (len(self.numbers), MAX_STATES, "reachable states"),
-            (self.live * self.moves.step.count, MAX_OUTCOMES, "outcomes (states x actions x draws)"),
+            (len(self._node_of_key), MAX_STATES, "reachable states"),
+            (self._n_pairs * self._dynamics.step.count, MAX_OUTCOMES, "outcomes (states x actions x draws)"),
             (matrix.size, MAX_TRANSITIONS, "distinct transitions"),
         ):
-            if count > self.share * limit:
+            if count > self._share_of_limits * limit:
                 raise NotEnumerable(f"it has at least {count:,} {what}, and the limit is {limit:,}")

@@ -1,7 +1,7 @@
 """`solve`: the best that can be done in a world."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from batchq.api.fields import probability, whole_number
 from batchq.api.world import World
 from batchq.exact import dead_ends, planning, search
 from batchq.exact.model import Model
+from batchq.exact.planning import Problem
 
 MAX_HORIZON = 1_000_000
 MAX_POLICY_ENTRIES = 500_000_000
@@ -18,25 +19,32 @@ MAX_POLICY_ENTRIES = 500_000_000
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """Rows are the world's states or, if it hides something, its true `states`.
+    """The optimal values and policy of a world: what `solve` returns.
 
-    A terminal state is worth 0, a state that cannot be reached NaN, and a forbidden action minus infinity.
-    At gamma = 1, so is whatever risks a dead end that costs for ever.
+    Rows are the world's states or, if it hides something, its true `states`. A terminal state is worth 0, a state
+    that cannot be reached NaN, and a forbidden action minus infinity. At gamma = 1, so is whatever risks a dead
+    end, where the costs never stop.
+
+    Attributes:
+        q: (state, action): the optimal action values.
+        v: the optimal value of each state.
+        policy: a best action in each state.
+        start_value: the expected value of the first state.
+        policies: with a horizon, the best actions by (time, state). `q`, `v` and `policy` are then for time 0.
+        model: the exact model that was solved.
+        gamma, epsilon, method, world: the arguments of `solve`.
     """
 
     q: np.ndarray
     v: np.ndarray
     policy: np.ndarray
-    """A best action in each state."""
     start_value: float
     policies: np.ndarray | None = field(repr=False)
-    """With a horizon, the best actions at each time: (time, state). `q`, `v` and `policy` are for time 0."""
     model: Model = field(repr=False)
     gamma: float
     epsilon: float
     method: str = field(repr=False)
     world: World | None = field(default=None, repr=False)
-    """What was solved, as are `gamma` and `epsilon`."""
 
     @property
     def horizon(self) -> int | None:
@@ -44,7 +52,8 @@ class Solution:
 
     @property
     def made_by(self) -> Call:
-        return Call("solve", (self.world, self.gamma, self.epsilon), {"horizon": self.horizon, "method": self.method})
+        options = {"horizon": self.horizon, "method": self.method}
+        return Call("solve", (self.world, self.gamma, self.epsilon), options)
 
     @property
     def states(self) -> Any:
@@ -53,97 +62,144 @@ class Solution:
 
 
 def solve(
-    world: World, gamma: float, epsilon: float = 0, *, horizon: int | None = None, method: str = "policy_iteration"
+    world: World,
+    gamma: float,
+    epsilon: float = 0,
+    *,
+    horizon: int | None = None,
+    method: str = "policy_iteration",
 ) -> Solution:
     """The optimal values and policy, exactly, in float64.
+
+    Args:
+        world: any world whose draws can be enumerated.
+        gamma: the discount. At 1, the policy really ends the episode wherever a best policy can.
+        epsilon: gives the best epsilon-greedy policy's values, which expected Sarsa converges to.
+        horizon: counts only this many steps. The world's own step limit is not applied unless you give it here.
+        method: "policy_iteration", "value_iteration" or "q_value_iteration". All give the same answer.
 
     >>> import batchq as bq
     >>> bq.solve(bq.worlds.Cliff(), gamma=1).start_value
     -13.0
-
-    Args:
-        world: any world whose draws can be enumerated.
-        gamma: the discount. At 1, the policy really ends wherever a best policy can.
-        epsilon: gives the best epsilon-greedy policy's values, which expected Sarsa converges to.
-        horizon: counts only this many steps. The world's own step limit is not applied unless you give it here.
-        method: "policy_iteration", "value_iteration" or "q_value_iteration". All give the same answer.
     """
     if method not in planning.METHODS:
         raise unknown("method", method, planning.METHODS)
-    gamma, epsilon, horizon = probability("gamma", gamma), probability("epsilon", epsilon), checked_horizon(horizon)
-    return replace(solve_model(search.model(world, whole=True), gamma, epsilon, horizon, method), world=world)
+    gamma = probability("gamma", gamma)
+    epsilon = probability("epsilon", epsilon)
+    horizon = checked_horizon(horizon)
+    return solve_model(search.model(world, whole=True), gamma, epsilon, horizon, method, world)
 
 
-def checked_horizon(horizon: Any) -> int | None:
+def checked_horizon(horizon: object) -> int | None:
     return None if horizon is None else whole_number("horizon", horizon, 1, MAX_HORIZON)
 
 
 def solve_model(
-    model: Model, gamma: float, epsilon: float, horizon: int | None = None, method: str = "policy_iteration"
+    model: Model,
+    gamma: float,
+    epsilon: float,
+    horizon: int | None = None,
+    method: str = "policy_iteration",
+    world: World | None = None,
 ) -> Solution:
-    problem, policies = planning.Problem(model, gamma, epsilon), None
-    if horizon is None and gamma == 1 and (doomed := dead_ends.doomed(problem)).any():
-        return _around_dead_ends(problem, doomed, method)
-    if horizon is None:
-        v = planning.METHODS[method](problem)
-        q = problem.q(v)
-        actions = planning.ending_actions(problem, v) if gamma == 1 else planning.best_actions(model, q)
+    """`solve`, for a model that is built already and arguments that are checked."""
+    problem = Problem(model, gamma, epsilon)
+    if horizon is not None:
+        optimum = _finite_horizon(problem, horizon)
+    elif gamma == 1 and (is_dead_end := dead_ends.find(problem)).any():
+        optimum = _avoiding_dead_ends(problem, is_dead_end, method)
     else:
-        rows = model.size if model.hidden else model.n_states
-        if horizon * rows > MAX_POLICY_ENTRIES:
-            raise BatchqError(f"horizon x states is {horizon * rows:,}, and the limit is {MAX_POLICY_ENTRIES:,}")
-        v, policies = np.zeros(model.size), np.empty((horizon, rows), np.int32)
-        for time in reversed(range(horizon)):
-            q = problem.q(v)
-            v, actions = problem.v(q), planning.best_actions(model, q)
-            policies[time] = model.by_state(actions, 0)
-    v = problem.v(q)
+        optimum = _infinite_horizon(problem, method)
     return Solution(
-        q=model.by_state(np.where(model.allowed, q, -np.inf)),
-        v=model.by_state(v),
-        policy=model.by_state(actions, 0),
-        start_value=float(model.start @ v),
-        policies=policies,
+        q=model.by_state(np.where(model.allowed, optimum.q, -np.inf)),
+        v=model.by_state(np.where(optimum.is_dead_end, -np.inf, optimum.v)),
+        policy=model.by_state(optimum.actions, unreached=0),
+        start_value=float(model.start @ optimum.v),
+        policies=optimum.policies,
         model=model,
         gamma=gamma,
         epsilon=epsilon,
         method=method,
+        world=world,
     )
 
 
-def _around_dead_ends(problem: planning.Problem, doomed: np.ndarray, method: str) -> Solution:
-    """Solve the world without the actions that risk a dead end. Those are worth minus infinity."""
-    safe = replace(problem, model=dead_ends.avoiding(problem, doomed))
-    v, model = planning.METHODS[method](safe), problem.model
-    q = np.where(safe.model.allowed & ~doomed[:, None], safe.q(v), -np.inf)
-    actions = np.where(doomed, model.allowed.argmax(axis=1), planning.ending_actions(safe, v))
-    return Solution(
-        q=model.by_state(q),
-        v=model.by_state(np.where(doomed, -np.inf, v)),
-        policy=model.by_state(actions, 0),
-        start_value=float(model.start @ v),
-        policies=None,
-        model=model,
-        gamma=problem.gamma,
-        epsilon=problem.epsilon,
-        method=method,
-    )
+class _Optimum(NamedTuple):
+    """A solution by node."""
+
+    q: np.ndarray
+    v: np.ndarray
+    actions: np.ndarray
+    policies: np.ndarray | None = None
+    """As in a `Solution`."""
+    is_dead_end: np.ndarray | bool = False
+    """Where `v` is 0 in place of minus infinity, so that an expectation over the starts stays finite."""
+
+
+def _infinite_horizon(problem: Problem, method: str) -> _Optimum:
+    v = planning.METHODS[method](problem)
+    q = problem.q(v)
+    if problem.gamma == 1:
+        actions = planning.proper_greedy_actions(problem, v)
+    else:
+        actions = planning.greedy_actions(problem.model, q)
+    return _Optimum(q, problem.v(q), actions)
+
+
+def _avoiding_dead_ends(problem: Problem, is_dead_end: np.ndarray, method: str) -> _Optimum:
+    """Solve the problem without the actions that risk a dead end. Those are worth minus infinity."""
+    safe = dead_ends.avoiding(problem, is_dead_end)
+    v = planning.METHODS[method](safe)
+    q = np.where(safe.model.allowed & ~is_dead_end[:, None], safe.q(v), -np.inf)
+    first_allowed = problem.model.allowed.argmax(axis=1)
+    actions = np.where(is_dead_end, first_allowed, planning.proper_greedy_actions(safe, v))
+    return _Optimum(q, v, actions, is_dead_end=is_dead_end)
+
+
+def _finite_horizon(problem: Problem, horizon: int) -> _Optimum:
+    """Backward induction."""
+    model = problem.model
+    rows = model.size if model.hidden else model.n_states
+    if horizon * rows > MAX_POLICY_ENTRIES:
+        raise BatchqError(f"horizon x states is {horizon * rows:,}, and the limit is {MAX_POLICY_ENTRIES:,}")
+    v = np.zeros(model.size)
+    policies = np.empty((horizon, rows), np.int32)
+    for time in reversed(range(horizon)):
+        q = problem.q(v)
+        v = problem.v(q)
+        actions = planning.greedy_actions(model, q)
+        policies[time] = model.by_state(actions, unreached=0)
+    return _Optimum(q, v, actions, policies)
 
 
 def best_reward_rate(world: World, epsilon: float = 0) -> float:
     """The most reward per step that a policy can earn in the long run, if it sees the true state.
 
-    Episodes follow one another, and the world's step limit is not applied. This is relative value iteration:
-    the rate lies between the least and the most that a sweep adds to any state.
+    Episodes follow one another, and the world's step limit is not applied.
+
+    Args:
+        world: any world whose draws can be enumerated.
+        epsilon: gives the rate of the best epsilon-greedy policy.
+
+    >>> import batchq as bq
+    >>> round(bq.best_reward_rate(bq.worlds.Trap()), 3)  # 97 in every three steps
+    32.333
     """
-    epsilon, model = probability("epsilon", epsilon), search.model(world)
-    problem, v, live = planning.Problem(model, 1, epsilon), np.zeros(model.size), ~model.terminal
-    for _ in range(max(5000, 2 * 10**9 // (model.transitions.nnz + 20_000))):
-        added = (problem.v(problem.q(v + model.resets @ v)) - v)[live]
+    epsilon = probability("epsilon", epsilon)
+    model = search.model(world)
+    problem = Problem(model, 1, epsilon)
+    live = ~model.terminal
+    max_iterations = max(5000, 2 * 10**9 // (model.transitions.nnz + 20_000))
+
+    # Relative value iteration: the rate lies between the least and the most that a backup adds to any node.
+    v = np.zeros(model.size)
+    for _ in range(max_iterations):
+        backed_up = problem.v(problem.q(v + model.resets @ v))
+        added = (backed_up - v)[live]
         if np.ptp(added) <= 1e-10 * abs(model.rewards).max():
             return float(added.min() + added.max()) / 2
-        v[live] += 0.8 * (added - added[0])  # a full step would never settle in a periodic world
+        v[live] += 0.8 * (added - added[0])  # a full step would never converge in a periodic world
     raise BatchqError(
-        f"the best reward rate of {model.name} lies between {added.min():.6g} and {added.max():.6g}, and did not "
-        "settle: it differs from state to state, or the world mixes very slowly"
+        f"the best reward rate of {model.name} lies between {added.min():.6g} and {added.max():.6g}, and did "
+        "not settle: it differs from state to state, or the world mixes very slowly"
     )
