@@ -12,7 +12,7 @@ from batchq.api.errors import BatchqError, unknown
 from batchq.api.fields import Axis
 from batchq.cli.catalogue import bare
 from batchq.cli.values import Repeated, parse
-from batchq.worlds.importers.files import WORKBOOKS
+from batchq.worlds.importers.text import WORKBOOKS
 
 _KINDS = "a table (.csv, .tsv), arrays (.npz), a map (.txt, .map), an experiment (.toml), and file.py:Class"
 

@@ -17,8 +17,7 @@ from batchq.cli.values import Repeated, check_is_a_name, parse
 from batchq.sweeps.exact_metrics import PolicyValue, Regret
 from batchq.sweeps.recording import EXTRAS
 from batchq.worlds import WithMemory
-from batchq.worlds.importers.files import read_text
-from batchq.worlds.importers.numerals import as_bool
+from batchq.worlds.importers.text import as_bool, read_text
 
 Table = dict[str, Any]
 OPTIONS = (

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from batchq.api.errors import BatchqError
-from batchq.worlds.importers.numerals import number
+from batchq.worlds.importers.text import number
 
 _WORDS = {"true": True, "false": False, "none": None}
 _SUFFIXES = {"k": 3, "K": 3, "M": 6, "G": 9, "B": 9}

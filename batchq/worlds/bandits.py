@@ -20,6 +20,14 @@ class Bandit(World):
     States:  one. Hidden: the arms' means, which last for the whole run.
     Reward:  the arm's mean, plus Gaussian noise.
     Ending:  after every pull, so gamma plays no part.
+
+    Args:
+        arms: the number of actions.
+        noise: the standard deviation of a reward.
+
+    >>> bandit = Bandit(arms=5, noise=0.5)
+    >>> bandit.n_states, bandit.n_actions
+    (1, 5)
     """
 
     arms: Annotated[int, Range(1)] = 10
@@ -52,6 +60,13 @@ class MaximizationBias(World):
     States:  A, where it starts, B, and the end.
     Actions: in A, left (0) leads to B and right (1) ends. In B, each of `arms` actions ends.
     Reward:  N(`mean`, 1) for any action in B.
+
+    Args:
+        arms: the number of actions in B.
+        mean: the expected reward of each of them.
+
+    >>> bq.solve(MaximizationBias(), gamma=1).q[0, :2].round(3).tolist()  # left and right in A
+    [-0.1, 0.0]
     """
 
     arms: Annotated[int, Range(2)] = 10
@@ -79,5 +94,8 @@ class MaximizationBias(World):
         return (np.arange(3)[:, None] != A) | (np.arange(self.arms) < 2)
 
     def step(self, state: Array, action: Array, chance: Chance) -> Step:
-        left, gamble = (state == A) & (action == 0), state == B
-        return Step(jnp.where(left, B, END), jnp.where(gamble, self.mean, 0), terminated=~left, reward_std=gamble)
+        goes_left = (state == A) & (action == 0)
+        gambles = state == B
+        next_state = jnp.where(goes_left, B, END)
+        reward = jnp.where(gambles, self.mean, 0)
+        return Step(next_state, reward, terminated=~goes_left, reward_std=gambles)

@@ -1,8 +1,7 @@
 """From a map as people type it to its rows, with a character for each square."""
 
 import re
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Iterable
 
 from batchq.api.errors import BatchqError
 
@@ -10,73 +9,79 @@ FLOOR = ".Ff"
 BLANK = " "
 _MOVING_AI = re.compile(r"\s*type +\w+\s+height +(\d+)\s+width +(\d+)\s+map *\r?\n", re.IGNORECASE)
 _RACETRACK = re.compile(r"\s*(\d+) *[, ] *(\d+) *\r?\n(?=\D)")
-_HANGING = 4  # the least indentation of rows that line up with one beside an opening `a="""`
-_OBSTACLES = "@OTW"  # in a .map file: out of bounds, trees and water
+_MIN_HANGING_INDENT = 4  # of rows that line up with a first row typed right after `a="""`
+_MOVING_AI_WALLS = "@OTW"  # out of bounds, trees and water
 
 
-def as_text(drawing: Any) -> tuple[str, bool]:
-    """A drawing as one text, and whether it was a list of rows, in which every blank is meant."""
+def as_text(drawing: object) -> str:
+    """A drawing as one text, even if it is a list of rows."""
     if isinstance(drawing, str):
-        return drawing, False
-
-    def joined(row: Any) -> str:
-        if isinstance(row, bytes):
-            return row.decode()
-        return row if isinstance(row, str) else "".join(map(joined, row)) if hasattr(row, "__iter__") else str(row)
-
-    if isinstance(drawing, bytes | dict) or not hasattr(drawing, "__iter__"):
+        return drawing
+    if isinstance(drawing, bytes | dict) or not isinstance(drawing, Iterable):
         raise BatchqError(f"a map is a text, or a list of rows; got a {type(drawing).__name__}")
-    return "\n".join(joined(row).rstrip("\r\n") for row in drawing), True
+    return "\n".join(_row_as_text(row).rstrip("\r\n") for row in drawing)
+
+
+def _row_as_text(row: object) -> str:
+    if isinstance(row, str):
+        return row
+    if isinstance(row, bytes):
+        return row.decode()
+    if isinstance(row, Iterable):
+        return "".join(map(_row_as_text, row))
+    return str(row)
 
 
 def without_header(text: str) -> tuple[str, str]:
     """A map without the lines that give its size, and the characters that its format has for walls."""
-    if header := _MOVING_AI.match(text):
-        walls = _OBSTACLES
-    elif header := _RACETRACK.match(text):
-        walls = ""
-    else:
+    moving_ai = _MOVING_AI.match(text)
+    header = moving_ai or _RACETRACK.match(text)
+    if not header:
         return text, ""
+
     text = text[header.end() :]
-    rows, stated = text.strip("\r\n").splitlines(), (int(header[1]), int(header[2]))
-    found = len(rows), len(rows[0].rstrip()) if rows else 0
-    if found != stated and (walls or found != stated[::-1]):
-        raise BatchqError("the map's header says {} x {}, and the map is {} x {}".format(*stated, *found))
-    return text, walls
+    rows = text.strip("\r\n").splitlines()
+    height = len(rows)
+    width = len(rows[0].rstrip()) if rows else 0
+    stated = int(header[1]), int(header[2])
+    accepted = [stated] if moving_ai else [stated, stated[::-1]]  # racetracks give the two in either order
+    if (height, width) not in accepted:
+        raise BatchqError(f"the map's header says {stated[0]} x {stated[1]}, and the map is {height} x {width}")
+    return text, _MOVING_AI_WALLS if moving_ai else ""
 
 
 def rows_of(drawing: str, legend: Collection[str]) -> list[str]:
-    """A blank is a square, unless it indents the rows, trails them, or stands between all of their characters.
+    """The rows of a drawing, with one character for each square.
 
-    If the `legend` names the blank, only the indentation of a text that starts on a new line is left out.
+    A blank is a square, unless it indents the rows, trails them, or stands between all of their characters.
+    If the `legend` names the blank, only the indentation is left out.
     """
     lines = drawing.splitlines()
     drawn = [line for line in lines if line.strip()]
     if not drawn:
         return []
-    width_of_all = {len(line) for line in drawn}
-    has_blank_row = any(line and not line.strip() and {len(line)} == width_of_all for line in lines[1:-1])
-    if BLANK not in legend and not has_blank_row and (bare := _without_spacing(drawn)):
-        return bare
 
-    margin = min(map(_indent, drawn)) if not lines[0] else 0
-    if lines[0] and not _indent(drawn[0]) and drawn[1:]:  # it may start beside its opening quote
-        hanging = min(*map(_indent, drawn[1:]), len(drawn[1]) - len(drawn[0]))
-        margin = hanging if hanging >= _HANGING else 0
-        lines[0] = BLANK * margin + lines[0]
-    rows = [line[margin:] for line in lines]
-    if BLANK not in legend and len(widths := {len(row.rstrip()) for row in rows if row.strip()}) == 1:
-        rows = [row[: min(widths)] for row in rows]
+    widths = {len(line) for line in drawn}
+    has_blank_row = any(line.isspace() and widths == {len(line)} for line in lines[1:-1])
+    if BLANK not in legend and not has_blank_row and (rows := _without_spacing(drawn)):
+        return rows
+
+    rows = _without_indentation(lines, drawn)
+    if BLANK not in legend:
+        rows = _without_trailing_blanks(rows)
     width = len(next(row for row in rows if row.strip()))
     return [row for row in rows if row.strip() or len(row) == width]
 
 
 def _without_spacing(lines: list[str]) -> list[str] | None:
-    """The rows, if their blanks are only spacing. None if they may be squares."""
-    rows, has_floor = [line.strip() for line in lines], any(x in line for line in lines for x in FLOOR)
+    """The rows, if their blanks are only spacing. None if the blanks may be squares."""
+    rows = [line.strip() for line in lines]
+    has_floor = any(character in FLOOR for row in rows for character in row)
+
     indents = [_indent(line) for line in lines]
-    hangs = indents[0] == 0 and (has_floor or indents[-1] >= _HANGING)
-    is_aligned = len(set(indents[1:])) <= 1 and (indents[0] == indents[-1] or hangs)
+    has_hanging_indent = indents[0] == 0 and (has_floor or indents[-1] >= _MIN_HANGING_INDENT)
+    is_aligned = len(set(indents[1:])) <= 1 and (indents[0] == indents[-1] or has_hanging_indent)
+
     gaps = {gap for row in rows for gap in re.findall(r"\s+", row)}
     if len(gaps) == 1 and is_aligned and all(re.fullmatch(r"\S(\s+\S)+", row) for row in rows):
         if has_floor or gaps == {"\t"}:
@@ -88,10 +93,35 @@ def _without_spacing(lines: list[str]) -> list[str] | None:
             )
     if gaps:
         return None
-    is_a_rectangle_as_it_is = len({len(line) for line in lines}) == 1
-    if is_a_rectangle_as_it_is:
-        return rows if is_aligned and has_floor and len({len(row) for row in rows}) == 1 else None
+    if _is_rectangle(lines):
+        return rows if is_aligned and has_floor and _is_rectangle(rows) else None
     return rows if is_aligned or has_floor else None
+
+
+def _without_indentation(lines: list[str], drawn: list[str]) -> list[str]:
+    """Undo the indentation of a triple-quoted string. `drawn` are the lines that are not blank."""
+    starts_on_a_new_line = not lines[0]
+    if starts_on_a_new_line:
+        margin = min(map(_indent, drawn))
+        return [line[margin:] for line in lines]
+
+    if _indent(drawn[0]) == 0 and len(drawn) > 1:  # it may start right after its opening quote
+        margin = min(*map(_indent, drawn[1:]), len(drawn[1]) - len(drawn[0]))
+        if margin >= _MIN_HANGING_INDENT:
+            return [lines[0], *(line[margin:] for line in lines[1:])]
+    return lines
+
+
+def _without_trailing_blanks(rows: list[str]) -> list[str]:
+    """They are left out only if the rows then have one width."""
+    trimmed = [row.rstrip() for row in rows if row.strip()]
+    if not _is_rectangle(trimmed):
+        return rows
+    return [row[: len(trimmed[0])] for row in rows]
+
+
+def _is_rectangle(rows: list[str]) -> bool:
+    return len({len(row) for row in rows}) == 1
 
 
 def _indent(line: str) -> int:

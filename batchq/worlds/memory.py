@@ -1,4 +1,4 @@
-"""Neal's trick for any world: memory that the learner writes with its actions."""
+"""`WithMemory`: external memory for any world, which the learner writes with its actions."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -11,12 +11,22 @@ from batchq.api.fields import Range
 from batchq.api.world import Step, World
 from batchq.step.checked import CheckedWorld
 
+StateAndBits = tuple[Any, Array]
+"""The state of the inner world, and the bits."""
+
 
 class WithMemory(World):
     """Any world, and some bits that the learner sees and may flip.
 
     States:  the world's own + its n_states * the bits, which are 0 at the start of each episode.
     Actions: the world's own + its n_actions * the bits to flip.
+
+    Args:
+        world: the world to add the bits to.
+        bits: how many there are. Each doubles the states and the actions.
+
+    >>> WithMemory(bq.worlds.Chain()).action_labels
+    ['forward', 'back', 'forward+flip 1', 'back+flip 1']
     """
 
     world: World
@@ -54,27 +64,36 @@ class WithMemory(World):
     def action_labels(self) -> Sequence[str]:
         return self._labels(self.world.action_labels, "+flip ")
 
-    def _labels(self, own: Sequence[str], word: str) -> list[str]:
-        return [f"{label}{word}{bits:b}" if bits else label for bits in range(1 << self.bits) for label in own]
+    def _labels(self, inner_labels: Sequence[str], suffix: str) -> list[str]:
+        labels = list(inner_labels)
+        for bits in range(1, 1 << self.bits):
+            labels += [f"{label}{suffix}{bits:b}" for label in inner_labels]
+        return labels
 
     def start(self, chance: Chance) -> tuple[Any, int]:
         return self.world.start(chance), 0
 
-    def restart(self, state: tuple[Any, Array], chance: Chance) -> tuple[Any, int]:
-        return self.world.restart(state[0], chance), 0
+    def restart(self, state: StateAndBits, chance: Chance) -> tuple[Any, int]:
+        inner_state, _ = state
+        return self.world.restart(inner_state, chance), 0
 
-    def observe(self, state: tuple[Any, Array]) -> Array:
-        seen, size = CheckedWorld(self.world).observe(state[0]), self.world.n_states
-        return jnp.where((seen >= 0) & (seen < size), seen + size * state[1], -1)  # a bad state must not look good
+    def observe(self, state: StateAndBits) -> Array:
+        inner_state, bits = state
+        observed = CheckedWorld(self.world).observe(inner_state)
+        # Adding the bits must not bring an observation that is out of range into range.
+        in_range = (observed >= 0) & (observed < self.world.n_states)
+        return jnp.where(in_range, observed + self.world.n_states * bits, -1)
 
-    def allowed(self, state: tuple[Any, Array]) -> Array:
-        return jnp.tile(jnp.asarray(self.world.allowed(state[0])), 1 << self.bits)
+    def allowed(self, state: StateAndBits) -> Array:
+        inner_state, _ = state
+        return jnp.tile(jnp.asarray(self.world.allowed(inner_state)), 1 << self.bits)
 
-    def allowed_by_state(self) -> Any:
-        own = self.world.allowed_by_state()
-        return None if own is None else jnp.tile(own, (1 << self.bits, 1 << self.bits))
+    def allowed_by_state(self) -> Array | None:
+        allowed = self.world.allowed_by_state()
+        return None if allowed is None else jnp.tile(allowed, (1 << self.bits, 1 << self.bits))
 
-    def step(self, state: tuple[Any, Array], action: Array, chance: Chance) -> Step:
-        flips, action = divmod(action, self.world.n_actions)
-        step = CheckedWorld(self.world).step(state[0], action, chance)
-        return step._replace(state=(step.state, state[1] ^ flips))
+    def step(self, state: StateAndBits, action: Array, chance: Chance) -> Step:
+        inner_state, bits = state
+        flips, inner_action = divmod(action, self.world.n_actions)
+        step = CheckedWorld(self.world).step(inner_state, inner_action, chance)
+        return step._replace(state=(step.state, bits ^ flips))

@@ -52,6 +52,13 @@ class Track(_Ring):
     Actions: down, stay, up. With probability `slip` the robot lands on any position instead.
     Reward:  a move (not "stay") pays 1 with probability (new position + 1) / `size`.
     Ending:  none.
+
+    Args:
+        size: the number of positions.
+        slip: the probability of landing on a random position.
+
+    >>> bq.solve(Track(), gamma=0.95).q[0].round(2).tolist()  # down, stay and up, from position 0
+    [18.2, 17.27, 16.75]
     """
 
     def start(self, chance: Chance) -> Array:
@@ -59,16 +66,21 @@ class Track(_Ring):
 
     def step(self, state: Array, action: Array, chance: Chance) -> Step:
         position, _ = self.move(state, action, chance)
-        lucky = chance.bernoulli((position + 1).astype(float) / self.size)
-        return Step(position, reward=lucky & (action != STAY))
+        pays = chance.bernoulli((position + 1).astype(float) / self.size)
+        return Step(position, reward=pays & (action != STAY))
 
 
-def _as_bits(flags: Array) -> Array:
-    flags = jnp.pad(flags, (0, -flags.size % min(flags.size, 32))).reshape(-1, min(flags.size, 32))
-    return jnp.sum(jnp.where(flags, 1 << np.arange(flags.shape[1], dtype=np.uint32), 0), axis=1, dtype=jnp.uint32)
+def _pack_bits(flags: Array) -> Array:
+    """Bools as the bits of uint32 words, lowest bit first."""
+    bits_per_word = min(flags.size, 32)
+    by_word = jnp.pad(flags, (0, -flags.size % bits_per_word)).reshape(-1, bits_per_word)
+    bit_values = 1 << np.arange(bits_per_word, dtype=np.uint32)
+    return jnp.sum(jnp.where(by_word, bit_values, 0), axis=1, dtype=jnp.uint32)
 
 
 class Marked(NamedTuple):
+    """The true state of a track with marks."""
+
     seen: Array
     """The position, plus `size` if the memory bit is set."""
     marks: Array
@@ -83,12 +95,20 @@ class MarkedTrack(_Ring):
     Reward:  1 for the mark at the new position, less 10 if that is position 0. Then each position
              becomes marked with probability `mark`, and the robot's own is cleared.
     Ending:  none.
+
+    Args:
+        size, slip: as in `Track`.
+        mark: the probability that a position becomes marked in a step.
+
+    >>> back_and_forth = [2, 2, 2, 0, 0]  # up to position 3, and then between 2 and 3
+    >>> round(bq.evaluate(MarkedTrack(size=5, slip=0), back_and_forth).reward_rate, 6)
+    0.3
     """
 
     mark: Probability = 0.3
 
     def start(self, chance: Chance) -> Marked:
-        return Marked(chance.integer(self.n_states), marks=_as_bits(jnp.zeros(self.size, bool)))
+        return Marked(chance.integer(self.n_states), marks=_pack_bits(jnp.zeros(self.size, bool)))
 
     def observe(self, state: Marked) -> Array:
         return state.seen
@@ -100,9 +120,11 @@ class MarkedTrack(_Ring):
 
     def collect(self, position: Array, marks: Array, chance: Chance) -> tuple[Array, Array]:
         """The reward for arriving at `position`, and the marks afterwards."""
-        here = 1 << (position - 32 * np.arange(marks.size, dtype=np.int32)).astype(jnp.uint32)  # 0 in other words
+        offset_in_word = position - 32 * np.arange(marks.size, dtype=np.int32)
+        here = 1 << offset_in_word.astype(jnp.uint32)  # a shift outside 0 to 31 gives 0
         reward = jnp.any(marks & here) - 10 * (position == 0).astype(jnp.int32)
-        return reward, (marks | _as_bits(chance.bernoulli(self.mark, shape=self.size))) & ~here
+        new_marks = _pack_bits(chance.bernoulli(self.mark, shape=self.size))
+        return reward, (marks | new_marks) & ~here
 
 
 class MemoryTrack(MarkedTrack):
@@ -112,6 +134,12 @@ class MemoryTrack(MarkedTrack):
     Actions: down, stay, up; then the same three again, which also flip the bit. A slip flips nothing.
     Reward:  as on `MarkedTrack`.
     Ending:  none.
+
+    Args:
+        size, slip, mark: as in `MarkedTrack`.
+
+    >>> MemoryTrack().action_labels
+    ['down', 'stay', 'up', 'down+flip', 'stay+flip', 'up+flip']
     """
 
     has_memory = True
@@ -130,7 +158,8 @@ class MemoryTrack(MarkedTrack):
         return [*moves, *(f"{move}+flip" for move in moves)]
 
     def step(self, state: Marked, action: Array, chance: Chance) -> Step:
-        bit, flip = state.seen >= self.size, action > UP
+        bit = state.seen >= self.size
+        flip = action > UP
         position = jnp.where(bit, state.seen - self.size, state.seen)
         position, slipped = self.move(position, jnp.where(flip, action - 3, action), chance)
         reward, marks = self.collect(position, state.marks, chance)

@@ -126,7 +126,7 @@ def test_a_list_in_an_option_is_an_axis(batchq):
 
 
 def test_a_table_is_found_wherever_it_is():
-    turns = itertools.count()
+    calls = itertools.count()
 
     class Plain(gymnasium.Env):
         observation_space, action_space = gymnasium.spaces.Discrete(2), gymnasium.spaces.Discrete(1)
@@ -135,7 +135,7 @@ def test_a_table_is_found_wherever_it_is():
             return 0, {}
 
         def step(self, action):
-            return *TABLE[0][0][next(turns) % 2][1:], False, {}
+            return *TABLE[0][0][next(calls) % 2][1:], False, {}
 
     class Modelled(gymnasium.Wrapper):
         P = TABLE
@@ -149,7 +149,7 @@ def test_a_table_is_found_wherever_it_is():
             return 0
 
         def step(self, action):
-            return *TABLE[0][0][next(turns) % 2][1:], {}
+            return *TABLE[0][0][next(calls) % 2][1:], {}
 
     named = {"here": {"go": [(0.5, "here", 1), (0.5, "there", 3)]}, "there": {}}
     for source in (

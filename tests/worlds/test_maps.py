@@ -51,9 +51,9 @@ def test_blanks_are_floor(drawing, legend, steps):
 @pytest.mark.parametrize(
     ("drawing", "legend", "reason"),
     [
-        ("S.\n.", None, "row 2 of the map has 1 cells"),
-        ("S  G\n##", None, "A blank counts as a cell"),
-        ("S\n #\n  G", None, "A blank counts as a cell"),
+        ("S.\n.", None, "row 2 of the map has 1 squares"),
+        ("S  G\n##", None, "A blank counts as a square"),
+        ("S\n #\n  G", None, "A blank counts as a square"),
         ("S G", None, "could be spacing or floor"),
         ("S?", None, "has '?'"),
         ("..G", None, "0 starts"),

@@ -84,7 +84,7 @@ def test_columns_with_other_names(batchq):
             ("-1.5", x, f"line 2: reward is {x!r}, which is not a number")
             for x in ("", "1 1/2", "1½", "10²", "1 5", "1/0")
         ),
-        ("-1.5", "-1,5", "line 2: more cells than the header"),
+        ("-1.5", "-1,5", "line 2: more values than the header"),
         ("reward", "pay", "Not found: reward"),
         ("probability", "odds", "call it probability"),
         ("terminated", "over?", "call it terminated"),
@@ -110,7 +110,7 @@ def test_nor_is_one_that_differs_in_blanks():
 
 
 def test_decimals_under_no_heading_are_not_dropped():
-    with pytest.raises(bq.BatchqError, match="line 2: more cells"):
+    with pytest.raises(bq.BatchqError, match="line 2: more values"):
         read("s,a,next,r,\na,go,end,2,5")
 
 

@@ -13,7 +13,7 @@ MAX_TABLES = 1000
 
 
 class Family(World):
-    """What an importer returns if an option is a list. A sweep runs each of its `worlds` in a cell of its own."""
+    """What an importer returns if an option is a list. In a sweep, each of its `worlds` is a cell."""
 
     worlds: tuple
     """One for each combination of the options' values, with the last option changing fastest."""
@@ -26,13 +26,16 @@ class Family(World):
 
     @classmethod
     def of(cls, make: Callable[..., World], options: dict[str, Axis]) -> "Family":
+        """Call `make` with each combination of the options' values."""
         for name, axis in options.items():
             if not len(axis.values):
                 raise BatchqError(f"{name} is an empty list: give at least one value")
-        if (count := math.prod(len(axis.values) for axis in options.values())) > MAX_TABLES:
+        count = math.prod(len(axis.values) for axis in options.values())
+        if count > MAX_TABLES:
             raise BatchqError(f"{' and '.join(options)} would need {count:,} tables, and the limit is {MAX_TABLES:,}")
         cells = itertools.product(*(axis.values for axis in options.values()))
-        return cls(tuple(make(**dict(zip(options, cell, strict=True))) for cell in cells), **options)
+        worlds = tuple(make(**dict(zip(options, cell, strict=True))) for cell in cells)
+        return cls(worlds, **options)
 
     def settings(self) -> dict[str, Any]:
         return {**vars(self)["_options"], "worlds": self.worlds}
@@ -44,7 +47,8 @@ class Family(World):
         return self.worlds[index]
 
     def __repr__(self) -> str:
-        return f"{self.worlds[0]!r} and others, by " + ", ".join(f"{x}={axis!r}" for (x,), axis in self.axes().items())
+        options = ", ".join(f"{name}={axis!r}" for (name,), axis in self.axes().items())
+        return f"{self.worlds[0]!r} and others, by {options}"
 
     def start(self, *_: Any) -> NoReturn:
         raise BatchqError("this is several worlds: sweep it, or give each option one value")
