@@ -85,7 +85,7 @@ def _names_no_file(origin: str) -> bool:
 
 
 def _as_it_was_read(drawing: str) -> str:
-    """Blanks in a map were left out. Where they would now be cells, the stored map loses them."""
+    """Blanks in a map were left out. Where they would now be squares, the stored map loses them."""
     rows = ["".join(line.split()) for line in drawing.splitlines() if line.strip()]
     with contextlib.suppress(BatchqError):
         if rows_of(drawing, legend=()) == rows:
