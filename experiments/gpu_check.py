@@ -13,19 +13,20 @@ import tempfile
 import time
 from pathlib import Path
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the baselines need room on the card too
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the baselines need the GPU's RAM too
 
 import jax
 import numpy as np
 import xarray as xr
 from benchmark import ours
-from simulated_card import LooksLikeACard, simulated
+from simulated_gpu import FakeGpu, simulated
 
 import batchq as bq
 from batchq.cli.catalogue import built_in
 from batchq.engines.base import Unsupported
 from batchq.engines.fused import cuda
 from batchq.engines.fused.engine import loop_of
+from batchq.engines.fused.kernel import lower_loop
 from batchq.engines.scan import UnrolledScan
 from batchq.learners import ExpectedSarsa, ModelBased, QLearning, Sarsa
 from batchq.step.program import PER_RUN, Limit, trace_program
@@ -68,7 +69,7 @@ def ptx_of(world, learner):
     with jax.enable_x64(True):
         program = trace_program(world, learner, Rules(np.float64))
         target = cuda.target(max(leaf.size for leaf in jax.tree.leaves(program.shapes)))
-        return cuda.ptx(loop_of(program, lockstep=not program.can_terminate).kernel(target))
+        return cuda.ptx(lower_loop(loop_of(program, lockstep=not program.can_terminate), target))
 
 
 def find_ptxas():
@@ -100,19 +101,19 @@ def scan_for_cuda(world, learner):
             key=(np.zeros(8, "uint32"),) * 2, numbers=tuple(np.full(8, x) for x in program.inputs.numbers)
         )
         block = jax.eval_shape(jax.vmap(program.begin, (PER_RUN,)), inputs)
-        stretch = jax.jit(UnrolledScan(program, True, LooksLikeACard()).stretch)
-        return stretch.trace(inputs, block, Limit(block.time, block.time)).lower(lowering_platforms=("cuda",)).as_text()
+        call = jax.jit(UnrolledScan(program, True, FakeGpu()).one_call)
+        return call.trace(inputs, block, Limit(block.time, block.time)).lower(lowering_platforms=("cuda",)).as_text()
 
 
-def check_without_a_card():
+def check_without_a_gpu():
     passed = True
     print("The GPU engines' code, run on the host, against the scan engine:")
     for case in CASES:
         expected = run(case, "scan")
         with simulated():
-            verdicts = {engine: agreement(run(case, engine), expected) for engine in ("scan", "fused")}
-        passed &= set(verdicts.values()) == {"the same bits"}
-        print(f"  {case:22} {verdicts}")
+            agreements = {engine: agreement(run(case, engine), expected) for engine in ("scan", "fused")}
+        passed &= set(agreements.values()) == {"the same bits"}
+        print(f"  {case:22} {agreements}")
     for world, learner in built_ins()[::7]:
         scan_for_cuda(world, learner)
     print("The scan engine lowers for CUDA.")
@@ -131,7 +132,7 @@ def check_without_a_card():
     return passed
 
 
-def check_on_the_card():
+def check_on_the_gpu():
     passed = True
     print("Each engine on the GPU, against the CPU:")
     for case in CASES:
@@ -174,11 +175,12 @@ if __name__ == "__main__":
     sys.stdout.reconfigure(line_buffering=True)
     if jax.default_backend() == "gpu":
         print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}")
-        if passed := check_on_the_card():
+        passed = check_on_the_gpu()
+        if passed:
             speeds()
     else:
-        passed = check_without_a_card()
+        passed = check_without_a_gpu()
         print(
-            "NOT CHECKED, because JAX finds no GPU: the launch on a real driver, the results on a card, and any speed."
+            "NOT CHECKED, because JAX finds no GPU: the launch on a real driver, the results on a GPU, and any speed."
         )
     sys.exit(0 if passed else "A check failed.")

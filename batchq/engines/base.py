@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+
+import jax
 
 from batchq.step.program import Inputs, Limit
 from batchq.step.step import Run
@@ -21,27 +22,30 @@ class Unsupported(Exception):
 Advance = Callable[[Inputs, Run, Limit, list[int]], list[Run]]
 """`advance(inputs, run, limit, segments)` takes up to `segments[0]` steps in each run, and none past its limit.
 
-In lockstep, all runs are at one time, the limit is not in the way, and every step is taken. Each further segment is a
-window of its own, whose sums start from 0. The result is the block after each segment. Only the last has its tables,
-and `run` may be used up. Out of lockstep there is one segment, which may end early.
+In lockstep, all runs are at one time, the limit is not in the way, and every step is taken. In each further segment,
+the program's `cleared_leaves` restart from 0. Out of lockstep there is one segment, which may end early.
+
+The result is the block after each segment. Only the last has valid tables. `run` may be overwritten or donated.
 """
 
 
 class Engine(ABC):
-    """Built from a program, and from whether its runs move in lockstep, as they do under a step budget."""
+    """Runs one program. It is told whether the runs move in lockstep, as they do under a step budget."""
 
     name: str
     largest_block: int
-    """The most runs that it is worth giving to one call, and the most bytes."""
+    """The most runs that it is worth giving to one call."""
     block_bytes = 2**26
+    """The most bytes that those runs may take."""
     multiple = 1
     """What a block's size must be a multiple of."""
     max_segments = 1
+    """In one call."""
 
-    def home(self, device: Any) -> Any:
-        """The JAX device on which its blocks are begun and read."""
+    def home(self, device: jax.Device) -> jax.Device:
+        """The JAX device on which its blocks are started and read."""
         return device
 
     @abstractmethod
-    def compile(self, inputs: Inputs, run: Run, device: Any) -> Advance:
-        """For blocks of these shapes."""
+    def compile(self, inputs: Inputs, run: Run, device: jax.Device) -> Advance:
+        """Compile for blocks of these shapes."""

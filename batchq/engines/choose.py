@@ -1,6 +1,6 @@
 """Which engine runs a program."""
 
-from typing import Any
+import jax
 
 from batchq.api.errors import BatchqError
 from batchq.engines.base import Engine, Unsupported
@@ -10,20 +10,26 @@ from batchq.step.program import Program
 ENGINES = ("auto", "scan", "fused")
 
 
-def choose(asked: str, program: Program, lockstep: bool, device: Any, share: int) -> tuple[Engine, str]:
-    """An engine for devices like this one, and the reason for it. `share` is how many runs each thread has to do."""
+def choose(asked: str, program: Program, lockstep: bool, device: jax.Device, runs_a_thread: int) -> tuple[Engine, str]:
+    """An engine for devices like this one, and the reason for it."""
     on_cpu = device.platform == "cpu"
     scan = Scan(program, lockstep) if on_cpu else UnrolledScan(program, lockstep, device)
     if asked == "scan":
         return scan, "asked for"
     if asked == "auto" and not on_cpu:
-        return scan, "the fused engine's CUDA kernel has not yet been checked on a real card"
-    from batchq.engines.fused.engine import FusedOnCard, FusedOnCpu  # here, because it loads LLVM
+        return scan, "the fused engine's CUDA kernel has not yet been checked on a real GPU"
 
+    from batchq.engines.fused.engine import FusedOnCpu, FusedOnGpu  # here, because it loads LLVM
+
+    fused: Engine
     try:
-        fused = FusedOnCpu(program, lockstep, share) if on_cpu else FusedOnCard(program, lockstep, device)
+        if on_cpu:
+            fused = FusedOnCpu.lower(program, lockstep, runs_a_thread)
+        else:
+            fused = FusedOnGpu.lower(program, lockstep, device)
     except Unsupported as error:
-        reason = f"the step of {program.world.name} and {type(program.learner).__name__} does not lower: {error}"
+        learner = type(program.learner).__name__
+        reason = f"the step of {program.world.name} and {learner} does not lower: {error}"
         if asked == "fused":
             raise BatchqError(f"engine='fused': {reason}. Use engine='auto' or 'scan'") from None
         return scan, reason

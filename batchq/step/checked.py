@@ -17,13 +17,16 @@ class CheckedWorld:
     """A world's methods, with what they return checked and put in a standard form."""
 
     def __init__(self, world: World) -> None:
-        self.world, self.name = world, type(world).__name__
-        self.n_states, self.n_actions = self._size("n_states"), self._size("n_actions")
+        self.world = world
+        self.name = type(world).__name__
+        self.n_states = self._size("n_states")
+        self.n_actions = self._size("n_actions")
 
     def _size(self, name: str) -> int:
         if name not in dir(self.world):
             raise BatchqError(f"{self.name} must define {name}, as an attribute or a property")
-        if isinstance(size := getattr(self.world, name), jax.core.Tracer):
+        size = getattr(self.world, name)
+        if isinstance(size, jax.core.Tracer):
             raise BatchqError(f"{self.name}.{name} must not depend on a float field: annotate that field as int")
         return whole_number(f"{self.name}.{name}", size, 1, 2**31 - 1)
 
@@ -32,13 +35,16 @@ class CheckedWorld:
         if state is None:
             raise BatchqError(f"{self.name}.start must return a state, got None")
 
-        def stored(leaf: Any) -> Array:  # a Python int is an int32, as actions are, whatever JAX's precision
-            return as_array(jnp.int32(leaf) if type(leaf) is int else leaf, f"the state from {self.name}.start")
+        def stored(leaf: object) -> Array:
+            if type(leaf) is int:  # an int32, as actions are, whatever JAX's precision
+                leaf = jnp.int32(leaf)
+            return as_array(leaf, f"the state from {self.name}.start")
 
         return jax.tree.map(stored, state)
 
     def restart(self, state: Any, chance: Chance) -> Any:
-        return conform(self.world.restart(state, chance), state, f"{self.name}.restart", "the state from start")
+        restarted = self.world.restart(state, chance)
+        return conform(restarted, state, f"{self.name}.restart", "the state from start")
 
     def step(self, state: Any, action: Array, chance: Chance) -> Step:
         step = self.world.step(state, action, chance)

@@ -10,7 +10,7 @@ from jax import Array
 from batchq.api.errors import BatchqError
 
 _KINDS = {"b": 0, "u": 1, "i": 1, "f": 2}  # a value of one kind fits into those after it
-_WORDS = {"b": "true or false", "i": "one integer", "f": "one number"}
+_KIND_NAMES = {"b": "true or false", "i": "one integer", "f": "one number"}
 
 
 def as_array(value: Any, what: str) -> Array:
@@ -24,20 +24,22 @@ def as_array(value: Any, what: str) -> Array:
     return array.astype(array.dtype)
 
 
-def as_scalar(value: Any, kind: str, what: str) -> Array:
+def as_scalar(value: object, kind: str, what: str) -> Array:
     """`value` as one bool ("b"), integer ("i") or number ("f"). Its width is left as it is."""
     array = as_array(value, what)
     if array.shape != () or _kind(array) > _KINDS[kind]:
-        raise BatchqError(f"{what} must be {_WORDS[kind]}, got {_describe(array)}")
+        raise BatchqError(f"{what} must be {_KIND_NAMES[kind]}, got {_describe(array)}")
     return array
 
 
 def as_int32(array: Array) -> Array:
     """A wider integer is clipped, so that it cannot wrap around into range."""
-    return (jnp.clip(array.astype(int), -(2**31), 2**31 - 1) if array.dtype.itemsize == 8 else array).astype(jnp.int32)
+    if array.dtype.itemsize == 8:
+        array = jnp.clip(array.astype(int), -(2**31), 2**31 - 1)
+    return array.astype(jnp.int32)
 
 
-def as_index(value: Any, what: str) -> Array:
+def as_index(value: object, what: str) -> Array:
     """`value` as one int32."""
     if not isinstance(value, int | float | np.generic | np.ndarray | Array):
         raise BatchqError(f"{what} must be one integer, got a {type(value).__name__}")
@@ -45,7 +47,10 @@ def as_index(value: Any, what: str) -> Array:
 
 
 def conform(new: Any, old: Any, source: str, origin: str) -> Any:
-    """`new` with the dtypes of `old`, as a loop needs. Anything that would lose information is an error."""
+    """`new` with the dtypes of `old`, as a loop needs. Anything that would lose information is an error.
+
+    For its message, `source` names what returned `new`, and `origin` names `old`.
+    """
     if new is None and old is not None:
         raise BatchqError(f"{source} must return the same structure as {origin}, and got None: is `return` missing?")
     if jax.tree.structure(new) != jax.tree.structure(old):  # type: ignore[operator]
@@ -54,15 +59,18 @@ def conform(new: Any, old: Any, source: str, origin: str) -> Any:
             f"got {jax.tree.structure(new)}, after {jax.tree.structure(old)}"
         )
 
-    def leaf(path: Any, new: Any, old: Any) -> Array:
-        new, old = as_array(new, f"what {source} returns"), jnp.asarray(old)
-        narrowed = _kind(new) == _kind(old) == _KINDS["i"] and old.dtype.itemsize < new.dtype.itemsize
-        if new.shape != old.shape or _kind(new) > _kind(old) or (narrowed and old.dtype.itemsize < 4):
+    def conform_leaf(path: jax.tree_util.KeyPath, new: Array, old: Array) -> Array:
+        new = as_array(new, f"what {source} returns")
+        old = jnp.asarray(old)
+        are_integers = _kind(new) == _kind(old) == _KINDS["i"]
+        is_narrowed = are_integers and old.dtype.itemsize < new.dtype.itemsize
+        loses_information = _kind(new) > _kind(old) or (is_narrowed and old.dtype.itemsize < 4)
+        if new.shape != old.shape or loses_information:
             place = f" at {jax.tree_util.keystr(path)}" if path else ""
             raise BatchqError(f"{source} returned {_describe(new)}{place}, but {origin} is {_describe(old)}")
-        return as_int32(new) if narrowed and old.dtype == jnp.int32 else new.astype(old.dtype)
+        return as_int32(new) if is_narrowed and old.dtype == jnp.int32 else new.astype(old.dtype)
 
-    return jax.tree.map_with_path(leaf, new, old)
+    return jax.tree.map_with_path(conform_leaf, new, old)
 
 
 def _kind(array: Array) -> int:

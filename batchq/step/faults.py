@@ -3,7 +3,7 @@
 import functools
 import operator
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple, SupportsInt
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -36,13 +36,26 @@ _MESSAGES = {
 }
 
 
-def message(code: Any, value: Any, world: CheckedWorld, learner: str = "") -> str:
-    sizes = {"n_states": world.n_states, "last_state": world.n_states - 1, "n_actions": world.n_actions}
-    return _MESSAGES[Code(int(code))].format(world=world.name, learner=learner, value=int(value), **sizes)
+def message(code: SupportsInt, value: SupportsInt, world: CheckedWorld, learner: str = "") -> str:
+    return _MESSAGES[Code(int(code))].format(
+        world=world.name,
+        learner=learner,
+        value=int(value),
+        n_states=world.n_states,
+        last_state=world.n_states - 1,
+        n_actions=world.n_actions,
+    )
+
+
+class Check(NamedTuple):
+    code: Code
+    failed: Array
+    value: Array
+    """The state or action that the message names."""
 
 
 class FirstFault(NamedTuple):
-    """The first thing that went wrong in a run. It sticks."""
+    """The first thing that went wrong in a run. Later faults do not replace it."""
 
     code: Array
     value: Array
@@ -53,14 +66,15 @@ class FirstFault(NamedTuple):
     def none(cls) -> "FirstFault":
         return cls(jnp.int32(0), jnp.int32(0), jnp.zeros((), int))
 
-    def after(self, time: Array, checks: list[tuple[Code, Any, Array]]) -> "FirstFault":
-        """Apply one step's checks, each a (code, failed, value), in the order that things happened."""
+    def after(self, time: Array, checks: list[Check]) -> "FirstFault":
+        """Apply one step's checks, which are in the order that things happened."""
 
         def first() -> FirstFault:
             code, value = jnp.int32(0), jnp.int32(0)
-            for candidate, failed, culprit in reversed(checks):
-                code, value = jnp.where(failed, jnp.int32(candidate), code), jnp.where(failed, culprit, value)
+            for check in reversed(checks):
+                code = jnp.where(check.failed, jnp.int32(check.code), code)
+                value = jnp.where(check.failed, check.value, value)
             return FirstFault(code, value, time)
 
-        failed = functools.reduce(operator.or_, (failed for _, failed, _ in checks), False)
+        failed = functools.reduce(operator.or_, (check.failed for check in checks), False)
         return lax.cond(failed & (self.code == 0), first, lambda: self)

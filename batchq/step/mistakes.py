@@ -70,7 +70,7 @@ _REMEDIES: list[tuple[type[Exception], str, str]] = [
     (TypeError, "Indexer must have integer", "An index must be an integer. Write index.astype(int), and // for /"),
     (
         IndexError,
-        "lice",
+        "lice",  # "Slice" or "slice"
         f"A slice's ends cannot depend on {_TRACED}. Write jnp.where(jnp.arange(n) < end, x, 0), "
         "or jax.lax.dynamic_slice",
     ),
@@ -79,7 +79,8 @@ _REMEDIES: list[tuple[type[Exception], str, str]] = [
         "",
         "A world or learner cannot store anything on self. Keep it in the state or the memory, and return that",
     ),
-    *((AttributeError, f"'{name}' object has no attribute", _DRAWS) for name in ("Sampler", "Enumerator")),
+    (AttributeError, "'Sampler' object has no attribute", _DRAWS),
+    (AttributeError, "'Enumerator' object has no attribute", _DRAWS),
     (AttributeError, "can't set attribute", "A named tuple cannot be changed. Write memory = memory._replace(q=q)"),
 ]
 """The type of an error, some words of its message, and what the user is told."""
@@ -95,25 +96,26 @@ class Mistake(BatchqError):
 
     def __str__(self) -> str:
         file, line, remedy = self.args
+        text = f"{file}, line {line}: {remedy}"
         code = linecache.getline(file, line).strip()
-        return f"{file}, line {line}: {remedy}" + (f". The line is: {code}" if code else "")
+        return f"{text}. The line is: {code}" if code else text
 
 
 @contextlib.contextmanager
 def explaining_mistakes() -> Iterator[None]:
-    """Around the tracing of a user's code."""
+    """Wrap the tracing of a user's code in this. An error that has a known remedy becomes a `Mistake`."""
     try:
         yield
     except Exception as error:
         remedies = [remedy for kind, words, remedy in _REMEDIES if isinstance(error, kind) and words in str(error)]
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_user_code(frame.filename)]
         frames = [frame for frame in frames if frame.name != "__setattr__"]  # a frozen dataclass generates that
         if not remedies or not frames:
             raise
         raise Mistake(frames[-1].filename, frames[-1].lineno or 0, remedies[0]) from None
 
 
-def _is_users(filename: str) -> bool:
+def _is_user_code(filename: str) -> bool:
     path = Path(filename)
     is_standard = path.is_relative_to(sysconfig.get_path("stdlib")) and "site-packages" not in path.parts
     return not is_standard and not any(map(path.is_relative_to, _LIBRARIES))
@@ -122,21 +124,21 @@ def _is_users(filename: str) -> bool:
 def check_updates_are_kept(cls: type) -> None:
     """Refuse `q.at[s, a].add(x)` as a statement of its own. JAX accepts it, and nothing would ever be learned."""
     for _, method in inspect.getmembers_static(cls, inspect.isfunction):
-        if _is_users(method.__code__.co_filename):
-            for line in _dropped_updates(method):
-                remedy = "This makes a changed copy, and drops it. Assign it, as in q = q.at[s, a].add(x)"
-                raise Mistake(method.__code__.co_filename, line, remedy)
+        file = method.__code__.co_filename
+        line = _line_of_dropped_update(method) if _is_user_code(file) else None
+        if line is not None:
+            remedy = "This makes a changed copy, and drops it. Assign it, as in q = q.at[s, a].add(x)"
+            raise Mistake(file, line, remedy)
 
 
-def _dropped_updates(function: Callable) -> list[int]:
+def _line_of_dropped_update(function: Callable) -> int | None:
     try:
         lines, first = inspect.getsourcelines(function)
         tree = ast.parse(textwrap.dedent("".join(lines)))
     except (OSError, SyntaxError):  # it has no source, or is a part of a longer statement
-        return []
-    found = []
+        return None
     for node in ast.walk(tree):
         match node:
             case ast.Expr(ast.Call(ast.Attribute(ast.Subscript(ast.Attribute(attr="at")), "set" | "add"))):
-                found.append(first + node.lineno - 1)
-    return found
+                return first + node.lineno - 1
+    return None

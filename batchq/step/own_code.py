@@ -1,6 +1,5 @@
-"""Fingerprints of the code that a user wrote, traced by itself: apart from our step and our generator."""
+"""Fingerprints of the code that a user wrote, traced apart from our step and our random number generator."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.extend.core import Primitive
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from batchq.api.chance import Chance
 from batchq.api.component import users_parts
@@ -27,12 +26,16 @@ def of_world(program: Program) -> Fingerprint | None:
 
     shapes, structure = jax.tree.flatten(program.shapes.state)  # so that the names of its parts do not count
 
-    def methods(components: tuple, leaves: list[Array], action: Array) -> Any:
-        world, _ = program.as_run(*components)
+    def methods(components: tuple, leaves: list[Array], action: Array) -> tuple:
+        world, _ = program.template.convert(*components)
         state = jax.tree.unflatten(structure, leaves)
-        moves = world.start(_Draws()), world.step(state, action, _Draws()), world.restart(state, _Draws())
+        dynamics = (
+            world.start(_SymbolicChance()),
+            world.step(state, action, _SymbolicChance()),
+            world.restart(state, _SymbolicChance()),
+        )
         sizes = world.n_states, world.n_actions, program.rules.max_episode_steps or 0
-        return moves, world.observe(state), world.allowed(state), sizes
+        return dynamics, world.observe(state), world.allowed(state), sizes
 
     return fingerprint(methods, (program.world.world, program.learner), shapes, np.int32(0))
 
@@ -44,14 +47,14 @@ def of_learner(program: Program) -> Fingerprint | None:
 
     shapes, structure = jax.tree.flatten(program.shapes.memory)
 
-    def methods(components: tuple, leaves: list[Array], t: Transition) -> Any:
-        world, learner = program.as_run(*components)
+    def methods(components: tuple, leaves: list[Array], t: Transition) -> tuple:
+        world, learner = program.template.convert(*components)
         memory = jax.tree.unflatten(structure, leaves)
         return (
-            learner.init(world.world, _Draws()),
-            learner.act(memory, Observation(t.state, t.allowed, t.time), _Draws()),
-            learner.update(memory, t, _Draws()),
-            program.replan_every and (program.replan_every, learner.replan(memory, _Draws())),
+            learner.init(world.world, _SymbolicChance()),
+            learner.act(memory, Observation(t.state, t.allowed, t.time), _SymbolicChance()),
+            learner.update(memory, t, _SymbolicChance()),
+            (program.replan_every, learner.replan(memory, _SymbolicChance())) if program.replan_every else None,
             learner.values(memory),
         )
 
@@ -63,16 +66,17 @@ _draw = Primitive("draw")
 _draw.def_abstract_eval(lambda *_, shape, dtype, history: jax.core.ShapedArray(shape, dtype))
 
 
-class _Draws(Chance):
+class _SymbolicChance(Chance):
     """Draws that can only be traced. Each is known by what was asked for, and by the draws before it."""
 
     def __init__(self, history: str = "") -> None:
         super().__init__()
         self._history = history
 
-    def _next(self, kind: str, dtype: Any, shape: tuple[int, ...], *given: ArrayLike) -> Array:
+    def _next(self, kind: str, dtype: DTypeLike, shape: tuple[int, ...], *given: ArrayLike) -> Array:
         self._history = digest([self._history, kind, shape])
-        drawn: Array = _draw.bind(*map(jnp.asarray, given), shape=shape, dtype=np.dtype(dtype), history=self._history)
+        operands = map(jnp.asarray, given)
+        drawn: Array = _draw.bind(*operands, shape=shape, dtype=np.dtype(dtype), history=self._history)
         return drawn
 
     def _bernoulli(self, p: Array, shape: tuple[int, ...]) -> Array:
@@ -92,9 +96,10 @@ class _Draws(Chance):
 
     def _loop(self, n: ArrayLike, body: Callable[[Array, Any, Chance], Any], carry: Any) -> Any:
         self._history = digest([self._history, "loop"])
-        fresh = functools.partial(_Draws, self._history)
+        history = self._history
 
-        def turn(index: Array, carry: Any) -> Any:
-            return conform(body(index, carry, fresh()), carry, "the body of chance.loop", "its first carry")
+        def iteration(index: Array, carry: Any) -> Any:
+            after = body(index, carry, _SymbolicChance(history))
+            return conform(after, carry, "the body of chance.loop", "its first carry")
 
-        return jax.lax.fori_loop(jnp.int32(0), jnp.asarray(n, jnp.int32), turn, carry)
+        return jax.lax.fori_loop(jnp.int32(0), jnp.asarray(n, jnp.int32), iteration, carry)

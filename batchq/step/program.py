@@ -1,14 +1,14 @@
 """`Program`: a world and a learner as pure functions of plain arrays. It is all that an engine sees."""
 
 import reprlib
-from dataclasses import replace
-from itertools import accumulate
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from batchq.api.errors import BatchqError, Fault
 from batchq.api.fields import whole_number
@@ -25,7 +25,7 @@ from batchq.step.step import Rules, Run
 from batchq.step.threefry import Pair
 from batchq.tracing.jaxprs import always_false
 
-_EVERY_STEP = (Stream.ACT, Stream.WORLD, Stream.UPDATE, Stream.RESTART)
+_STREAMS_OF_A_STEP = (Stream.ACT, Stream.WORLD, Stream.UPDATE, Stream.RESTART)
 
 
 class Inputs(NamedTuple):
@@ -36,6 +36,10 @@ class Inputs(NamedTuple):
     """The float fields of the world and the learner."""
     arrays: tuple[Any, ...]
     """Their array fields. In a block of runs, these alone have no leading axis."""
+
+
+PER_RUN = Inputs(key=0, numbers=0, arrays=None)  # type: ignore[arg-type]
+"""The `in_axes` of a block's inputs."""
 
 
 class Limit(NamedTuple):
@@ -50,86 +54,71 @@ class Limit(NamedTuple):
         return (run.time >= self.time) | (run.episodes.finished >= self.episodes)
 
 
-PER_RUN = Inputs(key=0, numbers=0, arrays=None)  # type: ignore[arg-type]
-"""The `in_axes` of a block's inputs."""
+class Template:
+    """A world and a learner with their float and array fields left open, for `Inputs` to fill in."""
 
-
-class Program:
-    """One run, for any values of the float fields. `world` and `learner` fix the rest. Make one by `trace_program`."""
-
-    shapes: Run
-    """Of a run's state."""
-
-    def __init__(self, world: World, learner: Learner, rules: Rules) -> None:
-        self.world, self.learner, self.rules = CheckedWorld(world), learner, rules
+    def __init__(self, world: World, learner: Learner, dtype: DTypeLike) -> None:
         leaves, self._structure = jax.tree.flatten((world, learner))
-        self._shared = [isinstance(leaf, np.ndarray) or np.ndim(leaf) > 0 for leaf in leaves]
-        self.inputs = Inputs((np.uint32(0), np.uint32(0)), *self.split(leaves))
-        """The inputs for `world` and `learner` as they were given, with a key of zeros."""
-        every = learner.replan_every
-        self.replan_every = None if every is None else whole_number("replan_every", every, 1, 2**31 - 1)
+        self._is_array = [isinstance(leaf, np.ndarray) or np.ndim(leaf) > 0 for leaf in leaves]
+        self._dtype = dtype
 
     def split(self, leaves: list[Any]) -> tuple[tuple, tuple]:
         """Sort the leaves of (world, learner) into `Inputs.numbers` and `Inputs.arrays`."""
-        pairs = list(zip(leaves, self._shared, strict=True))
-        return tuple(x for x, shared in pairs if not shared), tuple(x for x, shared in pairs if shared)
-
-    def _survey(self) -> None:
-        """Trace a step, to learn whether the world can end and how many words each stream needs."""
-        used: dict[Stream, int] = {}
-
-        def terminated(inputs: Inputs, run: Run) -> Array:
-            chance = {stream: Sampler.at(inputs.key, run.time, stream) for stream in _EVERY_STEP}
-            _, transition = step.step(*self.bind(inputs), self.rules, run, chance)
-            used.update({stream: sampler.used for stream, sampler in chance.items()})
-            return transition.terminated
-
-        # JAX caches traces by function, and `self.begin` is traced again once the rules have changed.
-        episodic = jax.eval_shape(lambda inputs: self.begin(inputs), self.inputs)
-        self.can_terminate = not always_false(terminated, self.inputs, episodic)
-        if not self.can_terminate and self.rules.max_episode_steps is None:
-            self.rules, used[Stream.RESTART] = replace(self.rules, episodic=False), 0
-        parts = [addresses(stream, words) for stream, words in used.items()]
-        self._offsets = dict(zip(used, accumulate([2 * part.size for part in parts], initial=0), strict=False))
-        self.addresses = np.concatenate(parts)
-        """Of the random blocks that a step needs. An engine makes them, ahead of time if it likes."""
-
-    def everything(self, inputs: Inputs, run: Run, words: Array) -> Any:
-        """All of the world's and the learner's code in one call, to be traced on `examples`."""
-        planned = self.replan_every and self.replan(inputs, run)
-        return self.begin(inputs), self.step(inputs, run, words)[0], planned, self.values(inputs, run.memory)
-
-    @property
-    def examples(self) -> tuple[Inputs, Run, np.ndarray]:
-        return self.inputs, self.shapes, np.zeros(2 * self.addresses.size, np.uint32)
-
-    def _check_purity(self) -> None:
-        check_world_is_pure(self.world.world)
-        transition = step.example_transition(self.world, self.rules)
-        for name, recorder in self.rules.sums.items():
-            check_pure(f"The recorder {name!r}", recorder.function, recorder.function, transition)
-        check_pure(type(self.learner).__name__, self.learner, self.everything, *self.examples)
+        pairs = list(zip(leaves, self._is_array, strict=True))
+        numbers = tuple(leaf for leaf, is_array in pairs if not is_array)
+        arrays = tuple(leaf for leaf, is_array in pairs if is_array)
+        return numbers, arrays
 
     def bind(self, inputs: Inputs) -> tuple[CheckedWorld, Learner]:
         """The world and the learner of one run."""
         numbers, arrays = iter(inputs.numbers), iter(inputs.arrays)
-        leaves = [next(arrays) if shared else next(numbers) for shared in self._shared]
-        return self.as_run(*jax.tree.unflatten(self._structure, leaves))
+        leaves = [next(arrays) if is_array else next(numbers) for is_array in self._is_array]
+        return self.convert(*jax.tree.unflatten(self._structure, leaves))
 
-    def as_run(self, world: World, learner: Learner) -> tuple[CheckedWorld, Learner]:
+    def convert(self, world: World, learner: Learner) -> tuple[CheckedWorld, Learner]:
         """The two with their fields as JAX arrays, and the learner's in the precision of its table."""
-        leaves = zip(jax.tree.leaves((world, learner)), self._shared, strict=True)
-        arrays = [jnp.asarray(leaf, None if shared else float) for leaf, shared in leaves]
-        world, learner = jax.tree.unflatten(self._structure, arrays)
+        pairs = zip(jax.tree.leaves((world, learner)), self._is_array, strict=True)
+        leaves = [jnp.asarray(leaf, None if is_array else float) for leaf, is_array in pairs]
+        world, learner = jax.tree.unflatten(self._structure, leaves)
 
-        def narrowed(leaf: Array) -> Array:
-            return leaf.astype(self.rules.dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+        def in_table_precision(leaf: Array) -> Array:
+            return leaf.astype(self._dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
 
-        return CheckedWorld(world), jax.tree.map(narrowed, learner)
+        return CheckedWorld(world), jax.tree.map(in_table_precision, learner)
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """One run, for any values of the float fields. Make one by `trace_program`."""
+
+    world: CheckedWorld
+    learner: Learner
+    rules: Rules
+    template: Template
+    inputs: Inputs
+    """For `world` and `learner` as they were given, with a key of zeros."""
+    shapes: Run
+    """Of a run's state."""
+    can_terminate: bool
+    replan_every: int | None
+    addresses: np.ndarray
+    """Of the random word pairs that a step needs. An engine makes them, ahead of time if it likes."""
+    word_offsets: dict[Stream, int]
+    """Where each stream begins among those words."""
+
+    @property
+    def cleared_leaves(self) -> list[int]:
+        """The positions, among a run's leaves, of those that restart from 0 in each segment."""
+        paths = [path for path, _ in jax.tree.leaves_with_path(self.shapes)]
+        return [position for position, path in enumerate(paths) if path[0].name == "sums"]
+
+    def split(self, leaves: list[Any]) -> tuple[tuple, tuple]:
+        """Sort the leaves of (world, learner) into `Inputs.numbers` and `Inputs.arrays`."""
+        return self.template.split(leaves)
 
     def begin(self, inputs: Inputs) -> Run:
-        chance = {stream: Sampler.at(inputs.key, 0, stream) for stream in (Stream.START, Stream.INIT)}
-        return step.begin(*self.bind(inputs), self.rules, chance)
+        """A run before its first step."""
+        return _begin(self.template, self.rules, inputs)
 
     def step(self, inputs: Inputs, run: Run, words: Array) -> tuple[Run, Transition]:
         """One step, given the words of its `addresses`."""
@@ -137,18 +126,18 @@ class Program:
         def sampler(offset: int) -> Sampler:
             return Sampler(lambda start, stop: words[offset + start : offset + stop])
 
-        chance = {stream: sampler(offset) for stream, offset in self._offsets.items()}
-        return step.step(*self.bind(inputs), self.rules, run, chance)
+        chance = {stream: sampler(offset) for stream, offset in self.word_offsets.items()}
+        return step.step(*self.template.bind(inputs), self.rules, run, chance)
 
     def replan(self, inputs: Inputs, run: Run) -> Any:
         """The learner's memory after a plan. One is due whenever the time is a multiple of `replan_every`."""
-        _, learner = self.bind(inputs)
+        _, learner = self.template.bind(inputs)
         memory = learner.replan(run.memory, Sampler.at(inputs.key, run.time, Stream.REPLAN))
         return conform(memory, run.memory, f"{type(learner).__name__}.replan", "the memory from init")
 
     def values(self, inputs: Inputs, memory: Any) -> Array:
         """The learner's table."""
-        world, learner = self.bind(inputs)
+        world, learner = self.template.bind(inputs)
         table = jnp.asarray(learner.values(memory), self.rules.dtype)
         if table.shape not in ((world.n_states, world.n_actions), (world.n_states,)):
             raise BatchqError(
@@ -160,26 +149,102 @@ class Program:
     def explain(self, fault: FirstFault, seed: int, cell: str = "") -> Fault:
         """The error to raise for one run's fault."""
         cause = message(fault.code, fault.value, self.world, type(self.learner).__name__)
-        place = ", ".join(filter(None, [f"seed {seed}", f"step {int(fault.time)}", cell]))
+        place = f"seed {seed}, step {int(fault.time)}"
+        if cell:
+            place += f", {cell}"
         return Fault(f"{cause} ({place})", seed, int(fault.time))
 
 
 @explaining_mistakes()
 def trace_program(world: World, learner: Learner, rules: Rules) -> Program:
     """Trace a step, and refuse code that is not pure."""
-    program = Program(world, learner, rules)
-    program._survey()
-    program.shapes = jax.eval_shape(program.begin, program.inputs)
-    program._check_purity()
+    checked = CheckedWorld(world)
+    template = Template(world, learner, rules.dtype)
+    zero_key = np.uint32(0), np.uint32(0)
+    inputs = Inputs(zero_key, *template.split(jax.tree.leaves((world, learner))))
+    replan_every = learner.replan_every
+    if replan_every is not None:
+        replan_every = whole_number("replan_every", replan_every, 1, 2**31 - 1)
+
+    can_terminate, words_used = _inspect_step(template, rules, inputs)
+    if not can_terminate and rules.max_episode_steps is None:
+        rules = replace(rules, episodic=False)
+        words_used[Stream.RESTART] = 0
+    all_addresses, word_offsets = _lay_out_words(words_used)
+
+    program = Program(
+        world=checked,
+        learner=learner,
+        rules=rules,
+        template=template,
+        inputs=inputs,
+        shapes=_shapes(template, rules, inputs),
+        can_terminate=can_terminate,
+        replan_every=replan_every,
+        addresses=all_addresses,
+        word_offsets=word_offsets,
+    )
+    _check_purity(program)
     return program
 
 
-def check_role(given: Any, role: type) -> None:
+def _begin(template: Template, rules: Rules, inputs: Inputs) -> Run:
+    chance = {stream: Sampler.at(inputs.key, 0, stream) for stream in (Stream.START, Stream.INIT)}
+    return step.begin(*template.bind(inputs), rules, chance)
+
+
+def _shapes(template: Template, rules: Rules, inputs: Inputs) -> Run:
+    return jax.eval_shape(lambda inputs: _begin(template, rules, inputs), inputs)
+
+
+def _inspect_step(template: Template, rules: Rules, inputs: Inputs) -> tuple[bool, dict[Stream, int]]:
+    """Whether the world can terminate, and how many words a step takes from each stream."""
+    words_used: dict[Stream, int] = {}
+
+    def terminated(inputs: Inputs, run: Run) -> Array:
+        chance = {stream: Sampler.at(inputs.key, run.time, stream) for stream in _STREAMS_OF_A_STEP}
+        _, transition = step.step(*template.bind(inputs), rules, run, chance)
+        words_used.update({stream: sampler.used for stream, sampler in chance.items()})
+        return transition.terminated
+
+    can_terminate = not always_false(terminated, inputs, _shapes(template, rules, inputs))
+    return can_terminate, words_used
+
+
+def _lay_out_words(words_used: dict[Stream, int]) -> tuple[np.ndarray, dict[Stream, int]]:
+    """The addresses of all the streams' word pairs, one stream after another, and each stream's first word."""
+    parts: list[np.ndarray] = []
+    offsets = {}
+    for stream, words in words_used.items():
+        offsets[stream] = 2 * sum(part.size for part in parts)
+        parts.append(addresses(stream, words))
+    return np.concatenate(parts), offsets
+
+
+def _check_purity(program: Program) -> None:
+    check_world_is_pure(program.world.world)
+    transition = step.example_transition(program.world, program.rules)
+    for name, recorder in program.rules.sums.items():
+        check_pure(f"The recorder {name!r}", recorder.function, recorder.function, transition)
+
+    def every_method(inputs: Inputs, run: Run, words: Array) -> tuple:
+        planned = program.replan(inputs, run) if program.replan_every else None
+        first = program.begin(inputs)
+        after, _ = program.step(inputs, run, words)
+        return first, after, planned, program.values(inputs, run.memory)
+
+    learner = program.learner
+    words = np.zeros(2 * program.addresses.size, np.uint32)
+    check_pure(type(learner).__name__, learner, every_method, program.inputs, program.shapes, words)
+
+
+def check_role(given: object, role: type) -> None:
     """Refuse what is not a `World`, or not a `Learner`."""
     if isinstance(given, type) and issubclass(given, role):
         raise BatchqError(f"{given.__name__} is a class: make one with {given.__name__}()")
     if not isinstance(given, role):
-        name, example = role.__name__, "bq.worlds.Track()" if role is World else "bq.learners.Sarsa()"
+        name = role.__name__
+        example = "bq.worlds.Track()" if role is World else "bq.learners.Sarsa()"
         raise BatchqError(f"{name.lower()} must be a bq.{name}, such as {example}, got {reprlib.repr(given)}")
 
 

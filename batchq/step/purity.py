@@ -22,7 +22,7 @@ from batchq.tracing.fingerprints import Fingerprint, fingerprint
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 
 
-def check_pure(name: str, owner: Any, function: Callable, *arguments: Any) -> None:
+def check_pure(name: str, owner: object, function: Callable, *arguments: Any) -> None:
     """Trace `function`, which calls the code of a component or function `owner`, if any of that code is a user's.
 
     Pure code gives the same trace each time, and leaves generators alone. `np.random.rand() < 0.01` would pass the
@@ -34,24 +34,26 @@ def check_pure(name: str, owner: Any, function: Callable, *arguments: Any) -> No
     for part in parts:
         if isinstance(part, Component):
             check_updates_are_kept(type(part))
-    generators = [x for part in parts for x in _within_reach(part) if isinstance(x, _GENERATORS)]
+    generators = [value for part in parts for value in _reachable(part) if _is_seeded_generator(value)]
 
     def generator_states() -> bytes:
-        own = [x for x in generators if not isinstance(x, random.SystemRandom)]
-        return pickle.dumps([random.getstate(), np.random.get_state(legacy=False), own])
+        return pickle.dumps([random.getstate(), np.random.get_state(legacy=False), generators])
 
     def trace() -> Fingerprint:
-        return fingerprint(lambda *given: function(*given), *arguments)  # a new function, or JAX would reuse its trace
+        # A new function each time, or JAX would reuse its trace.
+        return fingerprint(lambda *given: function(*given), *arguments)
 
     # The first trace may seed a generator, or fill a cache from one.
-    first, after_first = trace(), generator_states()
-    second, after_second = trace(), generator_states()
+    first = trace()
+    after_first = generator_states()
+    second = trace()
+    after_second = generator_states()
     draws = after_first != after_second
-    if draws:  # unless it is another thread that draws
+    if draws:  # It may be another thread that draws. Then the states change while we sleep, too.
         trace()
         after_third = generator_states()
         time.sleep(0.05)
-        draws = after_second != after_third == generator_states()
+        draws = after_third != after_second and after_third == generator_states()
     if draws or first != second:
         raise BatchqError(
             f"{name} is not pure. Python runs its code only once, so what comes from `random`, `numpy.random`, "
@@ -61,17 +63,26 @@ def check_pure(name: str, owner: Any, function: Callable, *arguments: Any) -> No
 
 
 def check_world_is_pure(world: World) -> None:
-    def first_step(world: World, word: jax.Array) -> Any:
-        checked, chance = CheckedWorld(world), Sampler.at((word, word), 0, Stream.WORLD)
+    def first_step(world: World, word: jax.Array) -> tuple:
+        checked = CheckedWorld(world)
+        chance = Sampler.at((word, word), 0, Stream.WORLD)
         step = checked.step(checked.start(chance), word.astype("int32"), chance)
-        return step, checked.restart(step.state, chance), checked.observe(step.state), checked.allowed(step.state)
+        restarted = checked.restart(step.state, chance)
+        return step, restarted, checked.observe(step.state), checked.allowed(step.state)
 
     check_pure(type(world).__name__, world, first_step, world, np.uint32(0))
 
 
-def _within_reach(part: Any) -> Iterator[Any]:
+def _is_seeded_generator(value: object) -> bool:
+    """`SystemRandom` has no state to compare."""
+    return isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom)
+
+
+def _reachable(part: object) -> Iterator[object]:
     """The attributes of a component, and the variables that its methods, or a function, can see."""
-    members = [member for _, member in inspect.getmembers_static(part)] if isinstance(part, Component) else [part]
+    members = [part]
+    if isinstance(part, Component):
+        members = [member for _, member in inspect.getmembers_static(part)]
     for member in members:
         yield member
         if inspect.isfunction(member):
@@ -79,10 +90,10 @@ def _within_reach(part: Any) -> Iterator[Any]:
             yield from enclosed(member).values()
 
 
-def enclosed(function: Any) -> dict[str, Any]:
+def enclosed(function: Callable) -> dict[str, Any]:
     """The variables that a function takes from the functions around it."""
     found = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+    for name, variable in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # it has no value yet
-            found[name] = cell.cell_contents
+            found[name] = variable.cell_contents
     return found

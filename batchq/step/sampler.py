@@ -21,7 +21,7 @@ from batchq.step.conform import conform
 from batchq.step.threefry import Pair, halves, threefry
 
 MAX_STEPS = 2**48
-_BLOCKS_A_STREAM = 2**12  # a block is two words
+_PAIRS_A_STREAM = 2**12  # in one step
 _LARGE_DRAW = 64  # words; a larger draw gets a key of its own, and is not made ahead of its step
 
 
@@ -37,24 +37,25 @@ class Stream(IntEnum):
     REPLAN = 6
 
 
-_traced_once = jax.jit(threefry, inline=True)  # tracing it anew for each draw would take a fifth of a small sweep
+# Traced once. Tracing it anew for each draw would take a fifth of a small sweep.
+_jitted_threefry = jax.jit(threefry, inline=True)
 
 
 def addresses(stream: Stream, words: int) -> np.ndarray:
-    """Where the blocks that hold a stream's first words lie within a step."""
-    if words > 2 * _BLOCKS_A_STREAM:
+    """Where the word pairs that hold a stream's first words lie within a step."""
+    if words > 2 * _PAIRS_A_STREAM:
         raise BatchqError("one step makes thousands of separate draws: use shape= or chance.loop")
-    return np.arange((words + 1) // 2, dtype=np.uint32) + np.uint32(stream * _BLOCKS_A_STREAM)
+    return np.arange((words + 1) // 2, dtype=np.uint32) + np.uint32(stream * _PAIRS_A_STREAM)
 
 
 def blocks(key: Pair, time: Array, where: np.ndarray) -> Pair:
-    """The blocks at some addresses of a step. The counter is 48 bits of time and 16 of address."""
+    """The word pairs at some addresses of a step. The counter is 48 bits of time and 16 of address."""
     low, high = halves(time)
-    return _traced_once(key, (low, high << 16 | where))
+    return _jitted_threefry(key, (low, high << 16 | where))
 
 
 def in_order(pair: Pair) -> Array:
-    """Blocks as one row of words."""
+    """Word pairs as one row of words."""
     return jnp.stack(pair, axis=-1).ravel()
 
 
@@ -63,10 +64,13 @@ class Sampler(Chance):
 
     def __init__(self, source: Callable[[int, int], Array]) -> None:
         super().__init__()
-        self._source, self.used = source, 0
+        self._source = source
+        self.used = 0
 
     @classmethod
     def at(cls, key: Pair, time: ArrayLike, stream: Stream) -> "Sampler":
+        """A sampler for one stream of one step, which makes its words as they are needed."""
+
         def source(start: int, stop: int) -> Array:
             pair = blocks(key, jnp.asarray(time), addresses(stream, stop)[start // 2 :])
             return in_order(pair)[start % 2 :][: stop - start]
@@ -107,7 +111,7 @@ class Sampler(Chance):
         return u if u.dtype == jnp.float64 else jnp.minimum(u, 1 - 2.0**-24)
 
     def _normal(self, shape: tuple[int, ...]) -> Array:
-        # Box and Muller's. The sine is its Taylor series, which gives the same bits on every engine.
+        # The Box-Muller transform. The sine is its Taylor series, which gives the same bits on every engine.
         radius = jnp.sqrt(-2 * jnp.log(self._uniform(shape)))
         angle = (self._uniform(shape) - 0.5) * math.pi
         series = jnp.ones_like(angle)
@@ -118,11 +122,12 @@ class Sampler(Chance):
     def _loop(self, n: ArrayLike, body: Callable[[Array, Any, Chance], Any], carry: Any) -> Any:
         key = self._new_key()
 
-        def turn(index: Array, both: tuple[Any, Array]) -> tuple[Any, Array]:
-            (carry, misused), chance = both, Sampler.at(key, index, Stream.START)
+        def iteration(index: Array, loop_state: tuple[Any, Array]) -> tuple[Any, Array]:
+            carry, misused = loop_state
+            chance = Sampler.at(key, index, Stream.START)
             after = conform(body(index, carry, chance), carry, "the body of chance.loop", "its first carry")
             return after, misused | chance.misused
 
         start = carry, jnp.asarray(self.misused)
-        carry, self.misused = jax.lax.fori_loop(jnp.int32(0), jnp.asarray(n, jnp.int32), turn, start)
+        carry, self.misused = jax.lax.fori_loop(jnp.int32(0), jnp.asarray(n, jnp.int32), iteration, start)
         return carry

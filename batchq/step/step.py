@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from batchq.api.chance import Chance
 from batchq.api.learner import Learner, Observation, Transition
 from batchq.api.recorders import Sum
 from batchq.step.checked import CheckedWorld
 from batchq.step.conform import as_array, as_index, conform
-from batchq.step.faults import Code, FirstFault
+from batchq.step.faults import Check, Code, FirstFault
 from batchq.step.sampler import Stream
 
 
@@ -22,7 +23,8 @@ from batchq.step.sampler import Stream
 class Rules:
     """What, beside the world and the learner, decides the code of a step."""
 
-    dtype: Any
+    dtype: DTypeLike
+    """Of the learner's floats."""
     episodic: bool = True
     """False leaves out resets and episode counts, for a world that never ends."""
     max_episode_steps: int | None = None
@@ -31,11 +33,13 @@ class Rules:
 
 
 class Episodes(NamedTuple):
+    """How many episodes a run has finished, how many of those were truncated, and the one in progress."""
+
     finished: Array
     truncated: Array
     length: Array
-    """Of the episode in progress, as is `earned`."""
     earned: Array
+    """The return so far."""
 
 
 class Run(NamedTuple):
@@ -48,6 +52,7 @@ class Run(NamedTuple):
     state: Any
     memory: Any
     earned: Any
+    """The sum of all rewards."""
     episodes: Episodes | None
     sums: dict[str, Any]
     """Totals over the window in progress."""
@@ -58,14 +63,19 @@ class Run(NamedTuple):
 def begin(world: CheckedWorld, learner: Learner, rules: Rules, chance: Mapping[Stream, Chance]) -> Run:
     """A run before its first step."""
 
-    def stored(leaf: Any) -> Array:
+    def stored(leaf: Array) -> Array:
         leaf = as_array(leaf, f"the memory from {type(learner).__name__}.init")
         return leaf.astype(rules.dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
 
-    count, total = jnp.zeros((), int), jnp.zeros((), float)
+    count = jnp.zeros((), int)
+    total = jnp.zeros((), float)
     episodes = Episodes(count, count, count, total) if rules.episodic else None
-    state, memory = world.start(chance[Stream.START]), learner.init(world.world, chance[Stream.INIT])
-    misuses = _misuse(chance, Code.WORLD_DRAW, Stream.START) + _misuse(chance, Code.LEARNER_DRAW, Stream.INIT)
+    state = world.start(chance[Stream.START])
+    memory = learner.init(world.world, chance[Stream.INIT])
+    checks = [
+        *_draw_checks(chance, Code.WORLD_DRAW, Stream.START),
+        *_draw_checks(chance, Code.LEARNER_DRAW, Stream.INIT),
+    ]
     return Run(
         time=count,
         state=state,
@@ -74,14 +84,26 @@ def begin(world: CheckedWorld, learner: Learner, rules: Rules, chance: Mapping[S
         episodes=episodes,
         sums=jax.tree.map(jnp.zeros_like, _terms(rules, example_transition(world, rules), total)),
         visits=jnp.zeros((world.n_states, world.n_actions), int) if rules.visits else None,
-        fault=FirstFault.none().after(count, misuses),
+        fault=FirstFault.none().after(count, checks),
     )
 
 
 def example_transition(world: CheckedWorld, rules: Rules) -> Transition:
-    """One with the shapes and types of a real one."""
-    index, no, allowed = jnp.int32(0), jnp.bool_(False), jnp.ones(world.n_actions, bool)
-    return Transition(index, index, jnp.zeros((), rules.dtype), index, allowed, no, no, jnp.zeros((), int), allowed)
+    """A transition with the shapes and types of a real one."""
+    index = jnp.int32(0)
+    false = jnp.bool_(False)
+    allowed = jnp.ones(world.n_actions, bool)
+    return Transition(
+        state=index,
+        action=index,
+        reward=jnp.zeros((), rules.dtype),
+        next_state=index,
+        next_allowed=allowed,
+        terminated=false,
+        truncated=false,
+        time=jnp.zeros((), int),
+        allowed=allowed,
+    )
 
 
 def step(
@@ -90,35 +112,39 @@ def step(
     """One step of one run."""
     name = type(learner).__name__
 
-    here = world.observe(run.state)
-    seen = Observation(_within(here, world.n_states), world.allowed(run.state), run.time)
-    chosen = as_index(learner.act(run.memory, seen, chance[Stream.ACT]), f"the action from {name}.act")
-    action = _within(chosen, world.n_actions)
+    raw_state = world.observe(run.state)
+    observation = Observation(_within(raw_state, world.n_states), world.allowed(run.state), run.time)
+    raw_action = learner.act(run.memory, observation, chance[Stream.ACT])
+    raw_action = as_index(raw_action, f"the action from {name}.act")
+    action = _within(raw_action, world.n_actions)
 
     state, reward, terminated, reward_std = world.step(run.state, action, chance[Stream.WORLD])
     if reward_std is not None:
         reward += reward_std * chance[Stream.WORLD].normal()
-    there, truncated = world.observe(state), jnp.bool_(False)
+    raw_next_state = world.observe(state)
+    truncated = jnp.bool_(False)
     if run.episodes is not None and rules.max_episode_steps is not None:
         truncated = (run.episodes.length + 1 >= rules.max_episode_steps) & ~terminated
     transition = Transition(
-        state=seen.state,
+        state=observation.state,
         action=action,
         reward=reward.astype(rules.dtype),
-        next_state=_within(there, world.n_states),
+        next_state=_within(raw_next_state, world.n_states),
         next_allowed=world.allowed(state),
         terminated=terminated,
         truncated=truncated,
         time=run.time,
-        allowed=seen.allowed,
+        allowed=observation.allowed,
     )
 
     memory = learner.update(run.memory, transition, chance[Stream.UPDATE])
     memory = conform(memory, run.memory, f"{name}.update", "the memory from init")
 
-    episodes, terms = run.episodes, _terms(rules, transition, reward)
+    terms = _terms(rules, transition, reward)
+    episodes = run.episodes
     if episodes is not None:
-        ended, earned = terminated | truncated, episodes.earned + reward
+        ended = terminated | truncated
+        earned = episodes.earned + reward
         restarted = world.restart(state, chance[Stream.RESTART])
         state = jax.tree.map(lambda new, old: jnp.where(ended, new, old), restarted, state)
         terms["episode_return"] = jnp.where(ended, earned, 0)
@@ -129,7 +155,7 @@ def step(
             earned=jnp.where(ended, 0, earned),
         )
 
-    as_given = transition._replace(state=here, action=chosen, next_state=there)
+    raw = transition._replace(state=raw_state, action=raw_action, next_state=raw_next_state)
     after = Run(
         time=run.time + 1,
         state=state,
@@ -137,14 +163,14 @@ def step(
         earned=run.earned + reward,
         episodes=episodes,
         sums=jax.tree.map(jnp.add, run.sums, terms),
-        visits=None if run.visits is None else run.visits.at[seen.state, action].add(1),
-        fault=run.fault.after(run.time, _checks(world, seen, as_given, chance)),
+        visits=None if run.visits is None else run.visits.at[observation.state, action].add(1),
+        fault=run.fault.after(run.time, _checks(world, raw, chance)),
     )
     return after, transition
 
 
 def _within(index: Array, size: int) -> Array:
-    """An index that a compiler can see is in range, which spares a clamp at each use. A bad one is a fault anyway."""
+    """Clamp an index once, so that the compiler needs no clamp at each use. A bad one is a fault anyway."""
     return jnp.minimum(index.astype(jnp.uint32), np.uint32(size - 1)).astype(jnp.int32)
 
 
@@ -159,26 +185,27 @@ def _terms(rules: Rules, transition: Transition, reward: Array) -> dict[str, Arr
     return terms
 
 
-def _checks(
-    world: CheckedWorld, seen: Observation, t: Transition, chance: Mapping[Stream, Chance]
-) -> list[tuple[Code, Array, Array]]:
-    def outside(index: Array, size: int) -> Array:
+def _checks(world: CheckedWorld, t: Transition, chance: Mapping[Stream, Chance]) -> list[Check]:
+    """`t` has the states and the action as they were returned, before any clamp."""
+
+    def is_outside(index: Array, size: int) -> Array:
         return index.astype(jnp.uint32) >= size
 
-    chosen = jnp.arange(world.n_actions, dtype=jnp.int32) == t.action
+    is_chosen = jnp.arange(world.n_actions, dtype=jnp.int32) == t.action
     return [
-        (Code.STATE, outside(t.state, world.n_states), t.state),
-        (Code.NO_ACTION, ~seen.allowed.any(), t.state),
-        *_misuse(chance, Code.LEARNER_DRAW, Stream.ACT, Stream.UPDATE),
-        (Code.ACTION, outside(t.action, world.n_actions), t.action),
-        (Code.FORBIDDEN, jnp.any(~seen.allowed & chosen), t.action),
-        *_misuse(chance, Code.WORLD_DRAW, Stream.WORLD, Stream.RESTART),
-        (Code.STATE, outside(t.next_state, world.n_states), t.next_state),
-        (Code.NO_ACTION, ~t.next_allowed.any() & ~t.terminated, t.next_state),
-        (Code.REWARD, ~jnp.isfinite(t.reward), t.state),
+        Check(Code.STATE, is_outside(t.state, world.n_states), t.state),
+        Check(Code.NO_ACTION, ~t.allowed.any(), t.state),
+        *_draw_checks(chance, Code.LEARNER_DRAW, Stream.ACT, Stream.UPDATE),
+        Check(Code.ACTION, is_outside(t.action, world.n_actions), t.action),
+        Check(Code.FORBIDDEN, jnp.any(~t.allowed & is_chosen), t.action),
+        *_draw_checks(chance, Code.WORLD_DRAW, Stream.WORLD, Stream.RESTART),
+        Check(Code.STATE, is_outside(t.next_state, world.n_states), t.next_state),
+        Check(Code.NO_ACTION, ~t.next_allowed.any() & ~t.terminated, t.next_state),
+        Check(Code.REWARD, ~jnp.isfinite(t.reward), t.state),
     ]
 
 
-def _misuse(chance: Mapping[Stream, Chance], code: Code, *streams: Stream) -> list[tuple[Code, Array, Array]]:
-    used = [chance[stream] for stream in streams if stream in chance]
-    return [(code, one.misused, jnp.int32(0)) for one in used if one.misused is not False]
+def _draw_checks(chance: Mapping[Stream, Chance], code: Code, *streams: Stream) -> list[Check]:
+    """That no draw was given a bad probability. A stream that was given none needs no check."""
+    flags = [chance[stream].misused for stream in streams if stream in chance]
+    return [Check(code, misused, jnp.int32(0)) for misused in flags if misused is not False]

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 Pair = tuple[Any, Any]
-"""Two uint32 values, or two arrays of them: a key, a counter or a block of output."""
+"""Two uint32 values, or two arrays of them: a key, a counter or two words of output."""
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24, 13, 15, 26, 6, 17)
 _PARITY = np.uint32(0x1BD11BDA)
@@ -23,12 +23,13 @@ def threefry(key: Pair, counter: Pair) -> Pair:
     """Two random words. Works on NumPy arrays and on JAX arrays, elementwise."""
     keys = (key[0], key[1], key[0] ^ key[1] ^ _PARITY)
     x, y = counter[0] + keys[0], counter[1] + keys[1]
-    for done, bits in enumerate(_ROTATIONS, start=1):
+    for rounds, bits in enumerate(_ROTATIONS, start=1):
         x = x + y
         y = (y << np.uint32(bits) | y >> np.uint32(32 - bits)) ^ x
-        if done % 4 == 0:
-            turn = done // 4
-            x, y = x + keys[turn % 3], y + (keys[(turn + 1) % 3] + np.uint32(turn))
+        if rounds % 4 == 0:
+            injection = rounds // 4
+            x = x + keys[injection % 3]
+            y = y + (keys[(injection + 1) % 3] + np.uint32(injection))
     return x, y
 
 

@@ -15,7 +15,7 @@ _CPU_OPTIONS = {
 }
 
 
-def jit(function: Callable, **options: Any) -> Any:
+def jit(function: Callable, **options: Any) -> jax.stages.Wrapped:
     """`jax.jit`, with the compiler options that batchq needs."""
     return jax.jit(function, compiler_options=_known_options(), **options)
 

@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array, lax
 
 # ln 2 in two parts. The first has 32 bits, so that its product with an exponent is exact.
-_LN2_HIGH, _LN2_LOW = float.fromhex("0x1.62e42feep-1"), float.fromhex("0x1.a39ef35793c76p-33")
+_LN2_HIGH = float.fromhex("0x1.62e42feep-1")
+_LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
 _SMALLEST = float(np.finfo(np.float64).tiny)  # anything below it counts as zero
 
 
@@ -24,26 +25,28 @@ def exp(x: Array, correction: Array | float = 0.0) -> Array:
     head = 1 + r
     whole = k.astype(jnp.int32)
     half = whole >> 1  # 2^k itself might overflow where the result does not
-    return (head + (((1 - head) + r) + (series + rest * head))) * _power_of_two(half) * _power_of_two(whole - half)
+    exp_r = head + (((1 - head) + r) + (series + rest * head))
+    return exp_r * _power_of_two(half) * _power_of_two(whole - half)
 
 
 def log(x: Array) -> Array:
-    return _log_of_anything(x, _log(x)[0])
+    return _with_special_cases(x, _log(x)[0])
 
 
 def power(x: Array, y: Array) -> Array:
     """e^(y ln x), with the logarithm and the product carried to twice the precision."""
     size = abs(x)
     high, low = _log(size)
-    rough = y * _log_of_anything(size, high)
-    (y_head, y_tail), (head, tail) = _split(y), _split(high)
+    rough = y * _with_special_cases(size, high)
+    y_head, y_tail = _split(y)
+    head, tail = _split(high)
     error = (y_head * head - rough) + (y_head * tail + y_tail * head) + (y_tail * tail + y * low)
     result = exp(rough, jnp.where(abs(rough) < 800, error, 0.0))
 
-    whole = jnp.floor(y) == y
-    odd = whole & (jnp.floor(y * 0.5) * 2 != y)
-    result = jnp.where(odd & (_bits(x) < 0), -result, result)
-    result = jnp.where((x < 0) & (size < jnp.inf) & ~whole, jnp.nan, result)
+    is_whole = jnp.floor(y) == y
+    is_odd = is_whole & (jnp.floor(y * 0.5) * 2 != y)
+    result = jnp.where(is_odd & (_bits(x) < 0), -result, result)
+    result = jnp.where((x < 0) & (size < jnp.inf) & ~is_whole, jnp.nan, result)
     return jnp.where((y == 0) | (x == 1) | ((size == 1) & (abs(y) == jnp.inf)), 1.0, result)
 
 
@@ -52,17 +55,24 @@ def _log(x: Array) -> tuple[Array, Array]:
     k = ((_bits(x) - np.float64(0.5**0.5).view(np.int64)) >> 52).astype(jnp.int32)
     half = k >> 1
     f = x * _power_of_two(-half) * _power_of_two(half - k) - 1
-    below, inverse = 2 + f, 1 / (2 + f)
+    below = 2 + f
+    inverse = 1 / (2 + f)
     s = f * inverse
-    head, (below_head, below_tail) = _split(s)[0], _split(below)
+    head, _ = _split(s)
+    below_head, below_tail = _split(below)
     tail = ((f - head * below_head) - head * (below_tail + (f - (below - 2)))) * inverse
     series = s * (s * s) * _polynomial([2 / n for n in range(3, 27, 2)], s * s)
     high, low = _add_exactly(k.astype(x.dtype) * _LN2_HIGH, 2 * head)
     return _add_exactly(high, low + (series + (2 * tail + k.astype(x.dtype) * _LN2_LOW)))
 
 
-def _log_of_anything(x: Array, usual: Array) -> Array:
-    return jnp.where(abs(x) < _SMALLEST, -jnp.inf, jnp.where(x < 0, jnp.nan, jnp.where(x < jnp.inf, usual, x)))
+def _with_special_cases(x: Array, usual: Array) -> Array:
+    """ln x for any x, given what it is for a positive finite one."""
+    is_zero = abs(x) < _SMALLEST
+    is_negative = x < 0
+    result = jnp.where(x < jnp.inf, usual, x)
+    result = jnp.where(is_negative, jnp.nan, result)
+    return jnp.where(is_zero, -jnp.inf, result)
 
 
 def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
@@ -70,7 +80,8 @@ def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
     terms: list = list(coefficients)
     while len(terms) > 1:
         pairs = [terms[i] + terms[i + 1] * x for i in range(0, len(terms) - 1, 2)]
-        terms, x = pairs + terms[2 * len(pairs) :], x * x
+        terms = pairs + terms[2 * len(pairs) :]
+        x = x * x
     return terms[0]
 
 
@@ -82,7 +93,7 @@ def _add_exactly(a: Array, b: Array) -> tuple[Array, Array]:
 
 
 def _split(x: Array) -> tuple[Array, Array]:
-    """The top 26 bits and the rest. A product of two tops is exact."""
+    """The top 26 bits, or head, and the rest. A product of two heads is exact."""
     head = lax.bitcast_convert_type(_bits(x) & -(2**27), jnp.float64)
     return head, x - head
 

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
+from jax.core import ShapedArray
 from jax.extend import source_info_util
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var, jaxpr_as_fun
 
 Apply = Callable[[JaxprEqn, list[Any]], Sequence[Any]]
+"""`apply(equation, operands)` gives the equation's results."""
 Rule = Callable[..., Any]
 """`rule(site, *operands)` computes an equation's result another way, or returns NotImplemented."""
 
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
+"""Primitives that only call a jaxpr, and the parameter that holds it."""
 _CONTROL_FLOW = ("scan", "while", "cond")
 
 
@@ -22,14 +25,16 @@ def interpret(closed: ClosedJaxpr, arguments: Sequence[Any], apply: Apply, calle
     jaxpr = closed.jaxpr
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
 
-    def read(atoms: Sequence[Any]) -> list[Any]:
+    def read(atoms: Sequence[Var | Literal]) -> list[Any]:
         return [_literal(atom) if isinstance(atom, Literal) else values[atom] for atom in atoms]
 
     for eqn in jaxpr.eqns:
         # Inside one of JAX's own functions, the user's line is the one that called it.
         line = caller if caller and not place_of(eqn) else eqn.source_info.traceback
+        results: Sequence[Any]
         if eqn.primitive.name in _CALLS:
-            results: Sequence[Any] = interpret(eqn.params[_CALLS[eqn.primitive.name]], read(eqn.invars), apply, line)
+            callee = eqn.params[_CALLS[eqn.primitive.name]]
+            results = interpret(callee, read(eqn.invars), apply, line)
         else:
             with source_info_util.user_context(line):
                 results = apply(eqn, read(eqn.invars))
@@ -37,8 +42,13 @@ def interpret(closed: ClosedJaxpr, arguments: Sequence[Any], apply: Apply, calle
     return read(jaxpr.outvars)
 
 
+def aval_of(atom: Var | Literal) -> ShapedArray:
+    """The shape and dtype of an operand or a result."""
+    return cast(ShapedArray, atom.aval)
+
+
 def _literal(atom: Literal) -> np.ndarray:
-    return np.asarray(atom.val, atom.aval.dtype)  # type: ignore[attr-defined]
+    return np.asarray(atom.val, aval_of(atom).dtype)
 
 
 def bind(eqn: JaxprEqn, operands: Sequence[Any], **changes: Any) -> list[Any]:
@@ -59,34 +69,23 @@ class Site(NamedTuple):
         return self.eqn.params
 
     @property
-    def result(self) -> Any:
-        """Its shape and dtype."""
-        return self.eqn.outvars[0].aval
+    def result(self) -> ShapedArray:
+        return aval_of(self.eqn.outvars[0])
 
     def bind(self, *operands: Any, **changes: Any) -> Any:
         return bind(self.eqn, operands, **changes)[0]
 
 
-def transformed(function: Callable, evaluate: Callable[[ClosedJaxpr, list[Any]], list[Any]]) -> Callable:
-    """`function` of pytrees, traced and then computed by `evaluate(jaxpr, flat arguments)`."""
-
-    def wrapped(*arguments: Any) -> Any:
-        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        return jax.tree.unflatten(jax.tree.structure(shapes), evaluate(closed, jax.tree.leaves(arguments)))
-
-    return wrapped
-
-
 def rewritten(function: Callable, rules: Mapping[str, Rule]) -> Callable:
     """`function` with some primitives replaced, by name, inside its loops and branches too."""
-    constants: dict[int, Any] = {}
+    constants: dict[int, Any] = {}  # by id. Holding the values keeps their ids from being reused
 
     def evaluate(closed: ClosedJaxpr, arguments: Sequence[Any]) -> list[Any]:
         return interpret(closed, arguments, apply)
 
-    def nested(parameter: Any) -> Any:
+    def rewrite_nested(parameter: Any) -> Any:
         if type(parameter) is tuple:
-            return tuple(map(nested, parameter))
+            return tuple(map(rewrite_nested, parameter))
         if isinstance(parameter, ClosedJaxpr):
             return jax.make_jaxpr(lambda *arguments: evaluate(parameter, arguments))(*parameter.in_avals)
         return parameter
@@ -94,7 +93,7 @@ def rewritten(function: Callable, rules: Mapping[str, Rule]) -> Callable:
     def apply(eqn: JaxprEqn, operands: list[Any]) -> list[Any]:
         name = eqn.primitive.name
         if name in _CONTROL_FLOW:
-            return bind(eqn, operands, **{key: nested(value) for key, value in eqn.params.items()})
+            return bind(eqn, operands, **{key: rewrite_nested(value) for key, value in eqn.params.items()})
         constant = tuple(not isinstance(x, jax.core.Tracer) or id(x) in constants for x in operands)
         result = rules[name](Site(eqn, constant), *operands) if name in rules else NotImplemented
         if result is NotImplemented:
@@ -105,20 +104,28 @@ def rewritten(function: Callable, rules: Mapping[str, Rule]) -> Callable:
             constants.update({id(x): x for x in results})
         return results
 
-    return transformed(function, evaluate)
+    def wrapped(*arguments: Any) -> Any:
+        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        results = evaluate(closed, jax.tree.leaves(arguments))
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    return wrapped
 
 
 def always_false(function: Callable, *arguments: Any) -> bool:
     """Whether a function with one bool result ignores its arguments and returns False."""
-    closed, varying = jax.make_jaxpr(function)(*arguments), object()
+    closed = jax.make_jaxpr(function)(*arguments)
+    varying, computed = object(), object()  # a value that depends on the arguments, and one that does not
 
     def apply(eqn: JaxprEqn, operands: list[Any]) -> list[Any]:
-        return [varying if any(x is varying for x in operands) else eqn] * len(eqn.outvars)
+        depends_on_arguments = any(x is varying for x in operands)
+        return [varying if depends_on_arguments else computed] * len(eqn.outvars)
 
     (result,) = interpret(closed, [varying] * len(closed.in_avals), apply)
-    if isinstance(result, JaxprEqn):  # a constant, but one that has to be computed
+    if result is computed:
+        zeros = [np.zeros(aval.shape, aval.dtype) for aval in closed.in_avals]
         with jax.ensure_compile_time_eval():
-            (result,) = jax.jit(jaxpr_as_fun(closed))(*(np.zeros(x.shape, x.dtype) for x in closed.in_avals))
+            (result,) = jax.jit(jaxpr_as_fun(closed))(*zeros)
     return result is not varying and not result
 
 
@@ -129,11 +136,14 @@ def used_arguments(function: Callable, *arguments: Any) -> set[int]:
     def sources(values: Sequence[Any]) -> frozenset[int]:
         return frozenset().union(*(value for value in values if isinstance(value, frozenset)))
 
-    own = [frozenset([position]) for position in range(len(closed.in_avals))]
-    return set(sources(interpret(closed, own, lambda eqn, operands: [sources(operands)] * len(eqn.outvars))))
+    def apply(eqn: JaxprEqn, operands: list[Any]) -> list[frozenset[int]]:
+        return [sources(operands)] * len(eqn.outvars)
+
+    positions = [frozenset([position]) for position in range(len(closed.in_avals))]
+    return set(sources(interpret(closed, positions, apply)))
 
 
 def place_of(eqn: JaxprEqn) -> str:
-    """Where an equation was written, as " at file:line", if that is known. Results keep this, so it has no folder."""
+    """Where an equation was written, as " at file:line", if known. Results store it, so it names no folder."""
     summary = source_info_util.summarize(eqn.source_info)
     return f" at {PurePath(summary).name}" if summary else ""

@@ -15,7 +15,7 @@ from jax import lax
 import batchq as bq
 from batchq.engines.fused import cpu
 from batchq.engines.fused.engine import loop_of
-from batchq.engines.fused.kernel import Target
+from batchq.engines.fused.kernel import Target, lower_loop
 from batchq.engines.limits import cores
 from batchq.learners import TD0, ExpectedSarsa, FixedPolicy, QLearning, RandomTable, Sarsa
 from batchq.schedules import Exponential, Linear, VisitDecay
@@ -60,8 +60,9 @@ def test_every_built_in_pair_lowers(world, x64):
     rules = Rules(np.float64, max_episode_steps=50, sums={"ones": RECORD[1]["ones"]}, visits=True)
     for learner in ONE_STEP:
         schedule = {"alpha": Linear()} if isinstance(learner, TD0) else {"epsilon": Linear()}
-        kernel = loop_of(trace_program(world, learner.replace(**schedule), rules), lockstep=False).kernel(Target(1))
-        assert all(slot.table for slot in kernel.carried if slot.size > 10), "tables must stay in memory"
+        program = trace_program(world, learner.replace(**schedule), rules)
+        kernel = lower_loop(loop_of(program, lockstep=False), Target(1))
+        assert all(slot.is_table for slot in kernel.carried if slot.size > 10), "tables must stay in RAM"
 
 
 def assert_engines_agree(world, learner, **options):
@@ -128,8 +129,9 @@ def test_auto_says_which_engine_and_why():
 
 def test_it_compiles_for_64_bit_arm(x64):
     program = trace_program(MemoryTrack(), Sarsa(alpha=VisitDecay()), Rules(np.float64))
-    arm, kernel = cpu.Machine("aarch64-unknown-linux-gnu"), loop_of(program, lockstep=False).kernel(Target(16))
-    module, machine = arm.optimised(cpu.wrapped(kernel, 16, arm))
+    kernel = lower_loop(loop_of(program, lockstep=False), Target(16))
+    arm = cpu.Machine("aarch64-unknown-linux-gnu")
+    module, machine = arm.optimise(cpu.module_text(kernel, arm))
     assembly = machine.emit_assembly(module).lower()
     assert "fpcr" in assembly and "fmul" in assembly and "fmla" not in assembly and "fmadd" not in assembly
 

@@ -1,4 +1,4 @@
-"""The GPU engines. All but the last test run without a card."""
+"""The GPU engines. All but the last test run without a GPU."""
 
 import os
 import re
@@ -10,7 +10,7 @@ import jax
 import pytest
 import xarray as xr
 from examples import Shop, name
-from simulated_card import simulated
+from simulated_gpu import simulated
 from test_fused import Barren, Bazaar
 
 import batchq as bq
@@ -27,7 +27,7 @@ def test_the_one_lane_kernel_and_its_launch_code_equal_the_cpu_on_the_host(case)
     assert driver.launches > 0
 
 
-def test_a_card_s_kernel_flushes_tiny_values_as_the_cpu_does():
+def test_a_gpu_s_kernel_flushes_tiny_values_as_the_cpu_does():
     def run():
         learner = QLearning(alpha=0.9, gamma=0.1, initial_q=1)
         return bq.sweep(Barren(), learner, seeds=2, steps=1000, engine="fused", device="cpu", threads=1)
@@ -40,13 +40,13 @@ def test_a_card_s_kernel_flushes_tiny_values_as_the_cpu_does():
 
 @pytest.mark.parametrize("budget", [{"steps": 150, "windows": [3, 140]}, {"episodes": 20}])
 @pytest.mark.slow
-def test_auto_is_the_unrolled_scan_on_a_card_and_equals_the_cpu(budget):
+def test_auto_is_the_unrolled_scan_on_a_gpu_and_equals_the_cpu(budget):
     def run():
         return bq.sweep(Shop(), ExpectedSarsa(), seeds=9, device="cpu", threads=1, **budget)
 
     with simulated():
         result = run()
-    assert result.engine == "scan" and "real card" in result.engine_reason
+    assert result.engine == "scan" and "real GPU" in result.engine_reason
     xr.testing.assert_equal(result, run())
 
 
@@ -83,14 +83,14 @@ def test_several_devices_share_the_blocks():
         import threading, jax, batchq as bq
         from batchq.sweeps.running import RunningBlock
         used, together, advance = set(), threading.Barrier(3, timeout=60), RunningBlock.advance
-        def noted(block):
+        def advance_and_record(block):
             advance(block)
             if not block._run.memory.q.devices() <= used:
                 used.update(block._run.memory.q.devices())
                 together.wait()
         def run(**options):
             return bq.sweep(bq.worlds.Track(), bq.learners.Sarsa(), seeds=4000, steps=50, **options)
-        alone, RunningBlock.advance = run(device="cpu"), noted
+        alone, RunningBlock.advance = run(device="cpu"), advance_and_record
         print(run(device=jax.devices("cpu")[1:], engine="scan").equals(alone), sorted(device.id for device in used))
     """
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4"}
@@ -105,5 +105,5 @@ def test_asking_for_a_gpu_that_is_not_there():
 
 
 @pytest.mark.skipif(not HAS_GPU, reason="JAX finds no GPU")
-def test_both_engines_on_a_real_card():
-    assert gpu_check.check_on_the_card()
+def test_both_engines_on_a_real_gpu():
+    assert gpu_check.check_on_the_gpu()

@@ -27,27 +27,8 @@ def edges(dtype):
         sizes = [0, 0.5, 1, 1.5, 2.5, 0.1, 127.5, 300, 2**31, 2**32, 2**63, 2**64, limits.tiny, limits.max, np.inf]
         return np.array([*sizes, *(-float(x) for x in sizes), np.nan], dtype)
     limits = np.iinfo(dtype)
-    values = {
-        0,
-        1,
-        2,
-        3,
-        7,
-        8,
-        31,
-        32,
-        33,
-        63,
-        64,
-        100,
-        -1,
-        -2,
-        -7,
-        limits.min,
-        limits.min + 1,
-        limits.max,
-        limits.max - 1,
-    }
+    small = [0, 1, 2, 3, 7, 8, 31, 32, 33, 63, 64, 100, -1, -2, -7]
+    values = {*small, limits.min, limits.min + 1, limits.max, limits.max - 1}
     return np.array(sorted(x for x in values if limits.min <= x <= limits.max), dtype)
 
 
@@ -140,13 +121,13 @@ def test_rearrangements():
 def test_those_tests_reach_every_rule():
     seen = set()
 
-    def note(eqn, operands):
+    def record(eqn, operands):
         seen.add(eqn.primitive.name)
         return [None] * len(eqn.outvars)
 
     grid = np.zeros((2, 3), "int32")
     for function, *arguments in [(elementwise, 1, 1), (elementwise, 1.0, 1.0), (folds, grid), (rearranged, grid)]:
-        interpret(jax.make_jaxpr(function)(*arguments), arguments, note)
+        interpret(jax.make_jaxpr(function)(*arguments), arguments, record)
     assert {*RULES, *FOLDS, *REARRANGEMENTS} <= seen
 
 
@@ -164,21 +145,29 @@ def indexing(table, i, j):
     return results + [x[k] for x in written for k in range(len(table))]
 
 
-@pytest.mark.parametrize("home", ["registers", "table", "constant"])
+@pytest.mark.parametrize("storage", ["registers", "table", "constant"])
 @pytest.mark.parametrize("dtype", ["int32", "uint32", "int64"])
 @pytest.mark.slow
-def test_indices_out_of_range(home, dtype):
+def test_indices_out_of_range(storage, dtype):
     i, j = (x[np.random.default_rng(0).permutation(x.size)[:96]] for x in pairs(dtype))
     tables = np.arange(96 * 12.0).reshape(96, 4, 3)
-    if home == "registers":
+    if storage == "registers":
         check(indexing, tables, i, j)
-    elif home == "constant":
+    elif storage == "constant":
         check(lambda i, j: indexing(jnp.asarray(tables[0]), i, j), i, j)
     else:
         expected = jax.device_get(jax.vmap(indexing)(tables, i, j))
         blank = jax.tree.map(np.zeros_like, expected)
         after = fused(lambda at, carry: (carry[0], indexing(carry[0], *at)), (i, j), (tables, blank))
         assert_same_bits(after, (tables, expected))
+
+
+def test_a_small_table_that_is_summed_moves_to_registers():
+    def step(i, counts):
+        return counts.at[i].add(counts.sum())
+
+    i, counts = np.arange(16) % 10, np.arange(160).reshape(16, 10)
+    assert_same_bits(fused(step, i, counts), by_xla(step, i, counts))
 
 
 def test_results_below_the_normal_range_are_zero_as_in_xla():
@@ -193,7 +182,10 @@ def ulps(ours, exact):
 
 
 def test_exp_log_and_pow_against_the_c_library():
-    random, run = np.random.default_rng(0), lambda f, *xs: jax.jit(portable.for_xla(f))(*xs)
+    def run(function, *arguments):
+        return jax.jit(portable.for_xla(function))(*arguments)
+
+    random = np.random.default_rng(0)
     x = np.concatenate([random.uniform(-700, 709, 5000), random.normal(size=5000) * 1e-3, random.normal(size=5000)])
     assert ulps(run(jnp.exp, x), np.array([math.exp(v) for v in x])) <= 1
     assert ulps(run(jnp.log, np.exp(x)), np.array([math.log(v) for v in np.exp(x)])) <= 1
@@ -225,10 +217,10 @@ def test_the_rewritten_arithmetic_is_still_right_and_has_the_same_bits_in_both_e
 @pytest.mark.parametrize(
     ("step", "reason"),
     [
-        (lambda i, q: q * 2, "a use of all the cells, on a table of 600 cells"),
+        (lambda i, q: q * 2, "a use of all the entries, on a table of 600 entries"),
         (lambda i, q: q.at[i].set(jnp.sort(q[:3])[0]), "sort at .*test_lowering.py.*no rule"),
         (lambda i, q: q.at[i].set(jnp.tanh(q[0])), "tanh at"),
-        (lambda i, q: q.at[i].apply(jnp.negative), "a function applied to cells"),
+        (lambda i, q: q.at[i].apply(jnp.negative), "a function applied to entries"),
         (lambda i, q: lax.fori_loop(0, i, lambda k, x: x.at[k].add(q[0]), q), "before a loop that writes"),
         (lambda i, q: lax.fori_loop(0, i, lambda k, x: x.at[k].add(1), q).at[0].set(q[0]), "before a loop that writes"),
         (lambda i, q: q.at[i].set(lax.scan(lambda c, x: (c + x, None), 0.0, q[:3])[0]), "a scan with inputs"),

@@ -12,9 +12,10 @@ from lowered import GENERIC, HOST, assert_same_bits, by_xla, fused
 
 from batchq.engines.base import Unsupported
 from batchq.engines.fused import launch
-from batchq.engines.fused.memory import SPARE
+from batchq.engines.fused.tables import PADDING
 
-RUNS, CANARY = 32, 0x5A
+RUNS = 32
+CANARY = 0x5A
 LOOKUP = np.arange(40.0).reshape(8, 5)
 
 
@@ -22,7 +23,8 @@ def random_step(seed, depth=0):
     """Each statement draws its operands from every value so far, old versions of the table included."""
 
     def step(fixed, carry):
-        draw, (table, x, i) = random.Random(seed), carry
+        draw = random.Random(seed)
+        table, x, i = carry
         tables, xs, indices = [table], [x, fixed[0]], [i, fixed[1]]
 
         def number():
@@ -42,8 +44,8 @@ def random_step(seed, depth=0):
             for pool, value in zip((tables, xs, indices), run((tables[-1], number(), index())), strict=True):
                 pool.append(value)
 
-        def loop(turns, body):
-            nested(lambda carry: lax.fori_loop(0, turns, lambda _, carry: body(carry), carry))
+        def loop(iterations, body):
+            nested(lambda carry: lax.fori_loop(0, iterations, lambda _, carry: body(carry), carry))
 
         statements = [
             lambda: xs.append(some_table()[index(), index()]),
@@ -80,10 +82,10 @@ def canaries(monkeypatch):
 
     def zeros(shape, dtype):
         size = np.prod(shape, dtype=int) * np.dtype(dtype).itemsize
-        memory = np.full(size + 2**15, CANARY, np.uint8)
-        walls.extend([memory[: 2**14], memory[-(2**14) :]])
-        memory[2**14 : -(2**14)] = 0
-        return memory[2**14 : -(2**14)].view(dtype).reshape(shape)
+        buffer = np.full(size + 2**15, CANARY, np.uint8)
+        walls.extend([buffer[: 2**14], buffer[-(2**14) :]])
+        buffer[2**14 : -(2**14)] = 0
+        return buffer[2**14 : -(2**14)].view(dtype).reshape(shape)
 
     monkeypatch.setattr(launch, "np", types.SimpleNamespace(**vars(np) | {"zeros": zeros}))
     yield
@@ -98,7 +100,7 @@ def arguments(seed, rows):
         return np.where(generator.random(shape) < 0.04, odd, generator.normal(size=shape) * 3)
 
     def integers():
-        odd = generator.choice([-(2**31), 2**31 - 1, rows, rows + SPARE, -rows - 1, 10**6], RUNS)
+        odd = generator.choice([-(2**31), 2**31 - 1, rows, rows + PADDING, -rows - 1, 10**6], RUNS)
         return np.where(generator.random(RUNS) < 0.2, odd, generator.integers(-1, 5, RUNS)).astype("int32")
 
     return (floats(RUNS), integers()), (floats(RUNS, rows, 3), floats(RUNS), integers())
@@ -117,7 +119,8 @@ TARGETS = [
 def test_random_steps(batch, canaries, x64):
     lowered = 0
     for seed in range(8 * batch, 8 * batch + 5):
-        step, (fixed, carry) = random_step(seed), arguments(seed, rows=5 if seed % 4 == 0 else 200)
+        step = random_step(seed)
+        fixed, carry = arguments(seed, rows=5 if seed % 4 == 0 else 200)
         with contextlib.suppress(Unsupported):
             ours = fused(step, fixed, carry, steps=5, **TARGETS[batch])
             assert_same_bits(ours, by_xla(step, fixed, carry, steps=5))

@@ -14,7 +14,8 @@ from examples import Conveyor, Scribe
 
 import batchq as bq
 
-RNG, COUNTER = np.random.default_rng(0), itertools.count()
+RNG = np.random.default_rng(0)
+COUNTER = itertools.count()
 IMPURE = {
     "numpy": lambda: np.random.normal(),
     "a rare event": lambda: np.random.rand() < 1e-9,
@@ -90,7 +91,8 @@ def test_a_seeded_constant_is_pure_whatever_other_threads_draw():
         while not done.wait(0.001):
             random.random()
 
-    (thread := threading.Thread(target=draw)).start()
+    thread = threading.Thread(target=draw)
+    thread.start()
     try:
         assert run(paying(lambda: 2.0)).mean_reward.values.tolist() == [2, 2]
     finally:

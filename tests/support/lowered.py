@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from batchq.engines.fused import cpu
-from batchq.engines.fused.kernel import Loop, Target
+from batchq.engines.fused.kernel import Target, lower_loop, trace_loop
 from batchq.tracing import portable
 from batchq.tracing.compiling import jit
 
@@ -14,13 +14,17 @@ GENERIC = cpu.Machine(HOST.triple)
 
 def loop_of(step, fixed, carry):
     one_run = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), (fixed, carry))
-    return Loop(lambda _, fixed, carry, words: step(fixed, carry), lambda *_: np.zeros(0, "uint32"), None, *one_run)
+
+    def step_without_draws(data, fixed, carry, words):
+        return step(fixed, carry)
+
+    return trace_loop(step_without_draws, lambda *_: np.zeros(0, "uint32"), None, *one_run)
 
 
 def fused(step, fixed, carry, steps=1, lanes=16, machine=HOST, **target):
-    kernel = loop_of(step, fixed, carry).kernel(Target(lanes, **target))
+    kernel = lower_loop(loop_of(step, fixed, carry), Target(lanes, **target))
     leaves, structure = jax.tree.flatten(carry)
-    (after,) = cpu.OnCpu(kernel, lanes, machine)(jax.tree.leaves(fixed), leaves, [steps])
+    (after,) = cpu.compile_kernel(kernel, machine)(jax.tree.leaves(fixed), leaves, [steps])
     return jax.tree.unflatten(structure, after)
 
 

@@ -1,41 +1,55 @@
-"""Primitives on small arrays. Those are NumPy arrays of vectors, so NumPy does the rearranging."""
+"""Rules for primitives on small arrays. Those are NumPy arrays of vectors, so NumPy does the rearranging."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from batchq.engines.base import Unsupported
 from batchq.engines.fused.arithmetic import RULES
 from batchq.engines.fused.ir import Builder, Vector
 
-
-def each(function: Callable, *arrays: Any) -> np.ndarray:
-    """`function` of the arrays' elements, with broadcasting."""
-    together = np.broadcast(*arrays)
-    result = np.empty(together.size, object)
-    result[:] = [function(*elements) for elements in together]
-    return result.reshape(together.shape)
+Ints = tuple[int, ...]
+FoldRule = Callable[..., np.ndarray]
+"""`rule(builder, array, **parameters)`."""
 
 
-def _broadcast_in_dim(x: np.ndarray, shape: tuple, broadcast_dimensions: tuple) -> np.ndarray:
-    kept = dict(zip(broadcast_dimensions, x.shape, strict=True))
+def map_entries(function: Callable[..., Vector], *arrays: np.ndarray) -> np.ndarray:
+    """`function` of the arrays' entries, with broadcasting."""
+    broadcast = np.broadcast(*arrays)
+    result = np.empty(broadcast.size, object)
+    result[:] = [function(*entries) for entries in broadcast]
+    return result.reshape(broadcast.shape)
+
+
+def flat_indices(shape: Ints) -> np.ndarray:
+    return np.arange(math.prod(shape)).reshape(shape)
+
+
+def _broadcast_in_dim(x: np.ndarray, shape: Ints, broadcast_dimensions: Ints) -> np.ndarray:
+    sizes = dict(zip(broadcast_dimensions, x.shape, strict=True))
     x = x.transpose(np.argsort(broadcast_dimensions).tolist())
-    return np.broadcast_to(x.reshape([kept.get(axis, 1) for axis in range(len(shape))]), shape)
+    x = x.reshape([sizes.get(axis, 1) for axis in range(len(shape))])
+    return np.broadcast_to(x, shape)
 
 
-def _slice(x: np.ndarray, start_indices: tuple, limit_indices: tuple, strides: tuple | None) -> np.ndarray:
-    return np.asarray(x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))])
+def _slice(x: np.ndarray, start_indices: Ints, limit_indices: Ints, strides: Ints | None) -> np.ndarray:
+    slices = map(slice, start_indices, limit_indices, strides or [1] * x.ndim)
+    return np.asarray(x[tuple(slices)])
 
 
-def _pad(x: np.ndarray, filler: np.ndarray, padding_config: tuple) -> np.ndarray:
+def _pad(x: np.ndarray, filler: np.ndarray, padding_config: tuple[Ints, ...]) -> np.ndarray:
+    """Along each axis, append one slice of filler, and take each position from the array or from that."""
     for axis, (low, high, between) in enumerate(padding_config):
         size = x.shape[axis]
-        places = np.arange(low + high + size + between * max(size - 1, 0)) - low
-        source = np.where((places % (between + 1) == 0) & (places >= 0), places // (between + 1), size).clip(max=size)
-        edge = np.broadcast_to(filler, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
-        x = np.concatenate([x, edge], axis).take(source, axis)
+        positions = np.arange(low + high + size + between * max(size - 1, 0)) - low
+        is_from_array = (positions % (between + 1) == 0) & (positions >= 0)
+        sources = np.where(is_from_array, positions // (between + 1), size).clip(max=size)
+        filled = np.broadcast_to(filler, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+        x = np.concatenate([x, filled], axis).take(sources, axis)
     return x
 
 
@@ -55,62 +69,75 @@ REARRANGEMENTS: dict[str, Callable[..., Any]] = {
 """`rule(*arrays, **parameters)`. They work on arrays of numbers too."""
 
 
-def _along(x: np.ndarray, axes: tuple, function: Callable[[list[Vector]], Vector]) -> np.ndarray:
+def _reduce_axes(x: np.ndarray, axes: Ints, reduce_row: Callable[[list[Vector]], Vector]) -> np.ndarray:
     if x.size == 0:
         raise Unsupported("a reduction of an empty array")
     x = np.moveaxis(x, axes, range(-len(axes), 0))
     shape = x.shape[: x.ndim - len(axes)]
-    return each(lambda row: function(list(x.reshape(-1, x.size // np.prod(shape, dtype=int))[row])), _numbered(shape))
+    rows = x.reshape(math.prod(shape), -1)
+    return map_entries(lambda index: reduce_row(list(rows[index])), flat_indices(shape))
 
 
-def _numbered(shape: tuple) -> np.ndarray:
-    return np.arange(np.prod(shape, dtype=int)).reshape(shape)
+def _reduction(name: str) -> FoldRule:
+    def rule(ir: Builder, x: np.ndarray, axes: Ints) -> np.ndarray:
+        combine = functools.partial(RULES[name], ir)
+        if name in ("max", "min"):  # these take a whole row at once
+            return _reduce_axes(x, axes, lambda row: combine(*row))
+        return _reduce_axes(x, axes, lambda row: functools.reduce(combine, row))
+
+    return rule
 
 
-def _reduction(name: str) -> Callable:
-    if name in ("max", "min"):
-        return lambda b, x, axes: _along(x, axes, lambda row: RULES[name](b, *row))
-    return lambda b, x, axes: _along(x, axes, lambda row: functools.reduce(functools.partial(RULES[name], b), row))
-
-
-def _running(name: str) -> Callable:
-    def rule(b: Builder, x: np.ndarray, axis: int, reverse: bool) -> np.ndarray:
+def _cumulative(name: str) -> FoldRule:
+    def rule(ir: Builder, x: np.ndarray, axis: int, reverse: bool) -> np.ndarray:
         if name == "mul" and x.size and x.flat[0].dtype.kind == "f":
             raise Unsupported("a running product of floats, whose order XLA does not fix")
+        combine = functools.partial(RULES[name], ir)
         result = x.copy()
-        line = np.moveaxis(result, axis, 0)[:: -1 if reverse else 1]
-        for i in range(1, len(line)):
-            line[i, ...] = each(functools.partial(RULES[name], b), line[i - 1, ...], line[i, ...])
+        view = np.moveaxis(result, axis, 0)
+        if reverse:
+            view = view[::-1]
+        for i in range(1, len(view)):
+            view[i, ...] = map_entries(combine, view[i - 1, ...], view[i, ...])
         return result
 
     return rule
 
 
-def _position(comparison: str) -> Callable:
-    """Of the first extreme, or of the first NaN."""
+def _arg_extreme(comparison: str) -> FoldRule:
+    """The index of the first extreme, or of the first NaN."""
 
-    def rule(b: Builder, x: np.ndarray, axes: tuple, index_dtype: Any) -> np.ndarray:
+    def rule(ir: Builder, x: np.ndarray, axes: Ints, index_dtype: DTypeLike) -> np.ndarray:
         def find(row: list[Vector]) -> Vector:
-            best, where = row[0], b.constant(0, index_dtype)
+            best = row[0]
+            best_index = ir.constant(0, index_dtype)
             for index, value in enumerate(row[1:], start=1):
-                better = RULES[comparison](b, value, best)
+                is_better = RULES[comparison](ir, value, best)
                 if value.dtype.kind == "f":
-                    better = b.op(
-                        "or", better, b.op("and", b.compare("uno", value, value), b.compare("ord", best, best))
-                    )
-                best, where = b.select(better, value, best), b.select(better, index, where)
-            return where
+                    is_first_nan = ir.op("and", ir.compare("uno", value, value), ir.compare("ord", best, best))
+                    is_better = ir.op("or", is_better, is_first_nan)
+                best = ir.select(is_better, value, best)
+                best_index = ir.select(is_better, index, best_index)
+            return best_index
 
-        return _along(x, axes, find)
+        return _reduce_axes(x, axes, find)
 
     return rule
 
 
-_OPERATORS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
-FOLDS: dict[str, Callable[..., np.ndarray]] = {
-    **{f"reduce_{name}": _reduction(_OPERATORS.get(name, name)) for name in (*_OPERATORS, "and", "or", "xor")},
-    **{f"cum{name}": _running(operator) for name, operator in _OPERATORS.items()},
-    "argmax": _position("gt"),
-    "argmin": _position("lt"),
+FOLDS: dict[str, FoldRule] = {
+    "reduce_sum": _reduction("add"),
+    "reduce_prod": _reduction("mul"),
+    "reduce_max": _reduction("max"),
+    "reduce_min": _reduction("min"),
+    "reduce_and": _reduction("and"),
+    "reduce_or": _reduction("or"),
+    "reduce_xor": _reduction("xor"),
+    "cumsum": _cumulative("add"),
+    "cumprod": _cumulative("mul"),
+    "cummax": _cumulative("max"),
+    "cummin": _cumulative("min"),
+    "argmax": _arg_extreme("gt"),
+    "argmin": _arg_extreme("lt"),
 }
-"""`rule(builder, array, **parameters)`. All go from left to right."""
+"""All go from left to right."""

@@ -12,8 +12,8 @@ from batchq.engines.base import Unsupported
 from batchq.engines.fused.kernel import Kernel, Slot
 from batchq.engines.fused.launch import Launcher, laid_out
 
-# XLA treats floats below the normal range as zero, and so must we. Each entry leaves the control word
-# that it found in %mode, and gives the code that puts it back.
+# XLA treats subnormal floats as zero, and so must we. For each family of CPU: the code that saves the control
+# word in %mode and turns flushing on, and the code that puts the control word back.
 _FLUSH_TO_ZERO = {
     "x86_64": (
         """%word = alloca i32
@@ -53,13 +53,16 @@ LOCK = threading.Lock()  # LLVM has one context
 
 
 class Machine(NamedTuple):
+    """A processor, as LLVM names it."""
+
     triple: str
     cpu: str = "generic"
     features: str = ""
 
     @classmethod
     def host(cls) -> "Machine":
-        machine = cls(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+        features = llvm.get_host_cpu_features().flatten()
+        machine = cls(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
         if machine.family not in _FLUSH_TO_ZERO:
             raise Unsupported(f"no code for a {machine.family} CPU")
         return machine
@@ -69,19 +72,19 @@ class Machine(NamedTuple):
         return self.triple.partition("-")[0].replace("arm64", "aarch64")
 
     @property
-    def in_order(self) -> bool:
-        """Whether to keep instructions as we wrote them, which is a fifth quicker where there are 32 wide registers."""
+    def keeps_order(self) -> bool:
+        """Whether instructions stay in the order that we wrote. That is a fifth quicker with 32 wide registers."""
         return "+avx512f" in self.features
 
-    def optimised(self, text: str) -> tuple[Any, Any]:
+    def optimise(self, text: str) -> tuple[llvm.ModuleRef, llvm.TargetMachine]:
         """An LLVM module, and the machine to generate its code for."""
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-        machine = llvm.Target.from_triple(self.triple).create_target_machine(
-            self.cpu, self.features, jit=self.family != "nvptx64"
-        )
+        target = llvm.Target.from_triple(self.triple)
+        machine = target.create_target_machine(self.cpu, self.features, jit=self.family != "nvptx64")
         module = llvm.parse_assembly(text)
-        module.triple, module.data_layout = self.triple, str(machine.target_data)
+        module.triple = self.triple
+        module.data_layout = str(machine.target_data)
         module.verify()
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
@@ -90,19 +93,24 @@ class Machine(NamedTuple):
         return module, machine
 
 
-def wrapped(kernel: Kernel, lanes: int, machine: Machine) -> str:
-    """The kernel, and a function that takes every group of lanes through it."""
-    (enter, leave), tuning = _FLUSH_TO_ZERO[machine.family], '"tune-cpu"="x86-64-v4"' if machine.in_order else ""
-    pointers = ", ".join(kernel.pointers)
-    return kernel.text + _WRAPPER.format(pointers=pointers, lanes=lanes, enter=enter, leave=leave, tuning=tuning)
+def module_text(kernel: Kernel, machine: Machine) -> str:
+    """The kernel, and `@advance_all`, which takes every group of lanes through it."""
+    enter, leave = _FLUSH_TO_ZERO[machine.family]
+    return kernel.text + _WRAPPER.format(
+        pointers=", ".join(kernel.pointers),
+        lanes=kernel.lanes,
+        enter=enter,
+        leave=leave,
+        tuning='"tune-cpu"="x86-64-v4"' if machine.keeps_order else "",
+    )
 
 
 @functools.lru_cache(maxsize=32)
-def machine_code(text: str, machine: Machine) -> Any:
-    """An LLVM engine that holds a module's functions."""
+def machine_code(text: str, machine: Machine) -> llvm.ExecutionEngine:
+    """Compile a module. Its functions live as long as the result does."""
     with LOCK:
-        code = llvm.create_mcjit_compiler(*machine.optimised(text))
-        llvm.set_option("", f"-enable-misched={not machine.in_order}".lower())
+        code = llvm.create_mcjit_compiler(*machine.optimise(text))
+        llvm.set_option("", "-enable-misched=false" if machine.keeps_order else "-enable-misched=true")
         try:
             code.finalize_object()
         finally:
@@ -110,27 +118,32 @@ def machine_code(text: str, machine: Machine) -> Any:
     return code
 
 
-class OnCpu(Launcher):
+class CpuLauncher(Launcher[np.ndarray]):
     """Calls release the GIL, so threads run blocks side by side."""
 
-    def __init__(self, kernel: Kernel, lanes: int, machine: Machine) -> None:
-        super().__init__(kernel, lanes)
-        self._code = machine_code(wrapped(kernel, lanes, machine), machine)
+    def __init__(self, kernel: Kernel, code: llvm.ExecutionEngine) -> None:
+        super().__init__(kernel, kernel.shared)
+        self._code = code  # which keeps the function alive
         pointer, number = ctypes.c_void_p, ctypes.c_int64
         signature = ctypes.CFUNCTYPE(None, *[pointer] * len(kernel.pointers), number, pointer, number)
-        self._function = signature(self._code.get_function_address("advance_all"))
+        self._function = signature(code.get_function_address("advance_all"))
 
-    def _place(self, array: np.ndarray, rows: int | None = None) -> np.ndarray:
+    def _allocate(self, array: np.ndarray, rows: int | None = None) -> np.ndarray:
         return array
 
-    def _address(self, memory: np.ndarray) -> int:
-        return memory.ctypes.data
+    def _address(self, allocation: np.ndarray) -> int:
+        return allocation.ctypes.data
 
     def _table(self, slot: Slot, leaf: Any) -> tuple[np.ndarray, np.ndarray]:
         base = getattr(leaf, "base", None)
-        ours = isinstance(base, np.ndarray) and (base.shape, base.dtype) == ((1, *slot.layout(len(leaf))), slot.dtype)
-        memory = leaf.base if ours else laid_out(slot, leaf)
-        return memory, slot.view(memory[0])
+        shape = (1, *slot.layout(len(leaf)))
+        is_laid_out = isinstance(base, np.ndarray) and base.shape == shape and base.dtype == slot.dtype
+        table = leaf.base if is_laid_out else laid_out(slot, leaf)
+        return table, slot.view(table[0])
 
     def _launch(self, pointers: list[int], runs: int, lengths: int, segments: int) -> None:
         self._function(*pointers, runs, lengths, segments)
+
+
+def compile_kernel(kernel: Kernel, machine: Machine) -> CpuLauncher:
+    return CpuLauncher(kernel, machine_code(module_text(kernel, machine), machine))

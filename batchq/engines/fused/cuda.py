@@ -1,7 +1,9 @@
-"""A kernel as PTX, with one run to a thread, launched through the CUDA driver."""
+"""A kernel as PTX, with one run in each thread, launched through the CUDA driver."""
 
 import math
 import weakref
+from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,9 @@ from batchq.engines.fused.cpu import LOCK, Machine
 from batchq.engines.fused.kernel import Kernel, Slot, Target
 from batchq.engines.fused.launch import Launcher, laid_out
 
-THREADS = 64  # to a block. Few, so that a few thousand runs still spread over the whole card
-_SMALL_TABLE = 128  # cells
-# The driver compiles this PTX for the card at hand.
+THREADS = 64  # in a CUDA thread block. Few, so that a few thousand runs still spread over the whole GPU
+_SMALL_TABLE = 128  # entries
+# The driver compiles this PTX for the GPU at hand.
 _NVPTX = Machine("nvptx64-nvidia-cuda", "sm_70", "+ptx70")
 
 ONE_THREAD = """
@@ -43,18 +45,18 @@ define ptx_kernel void @advance_all({pointers}, i64 %runs, ptr %lengths, i64 %se
 
 
 def target(largest_leaf: int) -> Target:
-    """In small tables, neighbouring threads often read the same cell, so there those cells lie side by side."""
+    """Neighbouring threads often read the same entry of a small table, so those entries lie side by side."""
     return Target(lanes=1, runs_last=largest_leaf <= _SMALL_TABLE, flush=True)
 
 
 def ptx(kernel: Kernel) -> str:
-    names = {"pointers": ", ".join(kernel.pointers), "threads": THREADS}
+    wrapper = (ONE_THREAD + _ENTRY).format(pointers=", ".join(kernel.pointers), threads=THREADS)
     with LOCK:
-        module, machine = _NVPTX.optimised(kernel.text + (ONE_THREAD + _ENTRY).format(**names))
+        module, machine = _NVPTX.optimise(kernel.text + wrapper)
         return machine.emit_assembly(module)
 
 
-def driver() -> Any:
+def driver() -> ModuleType:
     try:
         from cuda.bindings import driver
     except ImportError:
@@ -62,85 +64,116 @@ def driver() -> Any:
     return driver
 
 
-class Card:
+def _call(api: ModuleType, name: str, *arguments: Any) -> Any:
+    """Call the driver, check its status, and give its first result."""
+    status, *results = getattr(api, name)(*arguments)
+    if status != api.CUresult.CUDA_SUCCESS:
+        raise RuntimeError(f"{name} failed: {status!r}")
+    return results[0] if results else None
+
+
+class Gpu:
     """One GPU, in the primary context that JAX uses too. Every call waits for its work to finish."""
 
-    def __init__(self, ordinal: int) -> None:
-        self._driver = driver()
-        self._checked("cuInit", 0)
-        self._context = self._checked("cuDevicePrimaryCtxRetain", self._checked("cuDeviceGet", ordinal))
+    def __init__(self, api: ModuleType, context: object) -> None:
+        self._api = api
+        self._context = context
 
-    def _checked(self, name: str, *arguments: Any) -> Any:
-        status, *results = getattr(self._driver, name)(*arguments)
-        if status != self._driver.CUresult.CUDA_SUCCESS:
-            raise RuntimeError(f"{name} failed: {status!r}")
-        return results[0] if results else None
+    @classmethod
+    def open(cls, ordinal: int) -> "Gpu":
+        api = driver()
+        _call(api, "cuInit", 0)
+        device = _call(api, "cuDeviceGet", ordinal)
+        return cls(api, _call(api, "cuDevicePrimaryCtxRetain", device))
 
     def call(self, name: str, *arguments: Any) -> Any:
-        self._checked("cuCtxSetCurrent", self._context)  # which is a setting of the thread
-        return self._checked(name, *arguments)
+        _call(self._api, "cuCtxSetCurrent", self._context)  # which is a setting of the thread
+        return _call(self._api, name, *arguments)
 
     def free_bytes(self) -> int:
         return self.call("cuMemGetInfo")
 
-    def load(self, code: str, name: str) -> Any:
+    def load(self, code: str, name: str) -> object:
+        """Compile PTX, and give one of its functions."""
         image = np.frombuffer(code.encode() + b"\0", np.uint8)
-        return self.call("cuModuleGetFunction", self.call("cuModuleLoadData", image.ctypes.data), name.encode())
+        module = self.call("cuModuleLoadData", image.ctypes.data)
+        return self.call("cuModuleGetFunction", module, name.encode())
 
-    def launch(self, function: Any, threads: int, arguments: list[int]) -> None:
+    def upload(self, array: np.ndarray, rows: int | None = None) -> "GpuArray":
+        """Allocate space for an array, and copy all of it or only its first `rows`."""
+        address = int(self.call("cuMemAlloc", max(array.nbytes, 1)))
+        uploaded = GpuArray(self, address, array.shape, array.dtype)
+        weakref.finalize(uploaded, self.call, "cuMemFree", address).atexit = False
+        n_bytes = array[:rows].nbytes
+        if n_bytes:
+            self.call("cuMemcpyHtoD", address, array.ctypes.data, n_bytes)
+        return uploaded
+
+    def launch(self, function: object, threads: int, arguments: list[int]) -> None:
         """Every argument is 64 bits wide. The driver wants the address of a list of their addresses."""
         values = np.array(arguments, np.uint64)
         addresses = np.array([values.ctypes.data + 8 * index for index in range(values.size)], np.uint64)
-        grid, block = (math.ceil(threads / THREADS), 1, 1), (THREADS, 1, 1)
-        self.call("cuLaunchKernel", function, *grid, *block, 0, 0, addresses.ctypes.data, 0)
+        grid = (math.ceil(threads / THREADS), 1, 1)
+        self.call("cuLaunchKernel", function, *grid, THREADS, 1, 1, 0, 0, addresses.ctypes.data, 0)
         self.call("cuCtxSynchronize")
 
 
-class Memory:
-    """An array on a card. It is our own allocation: nothing writes through a JAX array's pointer."""
+@dataclass(frozen=True, eq=False)
+class GpuArray:
+    """An array on a GPU. It is our own allocation: nothing writes through a JAX array's pointer."""
 
-    def __init__(self, card: Card, array: np.ndarray, rows: int | None) -> None:
-        self._card, self._shape, self._dtype = card, array.shape, array.dtype
-        self.address = int(card.call("cuMemAlloc", max(array.nbytes, 1)))
-        weakref.finalize(self, card.call, "cuMemFree", self.address).atexit = False
-        if size := array[:rows].nbytes:
-            card.call("cuMemcpyHtoD", self.address, array.ctypes.data, size)
+    gpu: Gpu
+    address: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        array = np.empty(self._shape, self._dtype)
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
+        array = np.empty(self.shape, self.dtype)
         if array.nbytes:
-            self._card.call("cuMemcpyDtoH", array.ctypes.data, self.address, array.nbytes)
+            self.gpu.call("cuMemcpyDtoH", array.ctypes.data, self.address, array.nbytes)
         return array
 
 
-class Resident:
-    """A block's table, which stays on the card until someone reads it."""
+@dataclass(frozen=True, eq=False)
+class GpuTable:
+    """A block's table, which stays on the GPU until someone reads it."""
 
-    def __init__(self, slot: Slot, memory: Memory, runs: int) -> None:
-        self.slot, self.memory, self.shape = slot, memory, (runs, *slot.shape)
+    slot: Slot
+    allocation: GpuArray
+    runs: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.runs, *self.slot.shape)
 
     def __len__(self) -> int:
-        return self.shape[0]
+        return self.runs
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return self.slot.view(np.asarray(self.memory)[0])
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
+        return self.slot.view(np.asarray(self.allocation)[0])
 
 
-class OnCard(Launcher):
-    def __init__(self, kernel: Kernel, card: Card) -> None:
-        self._card, self._function = card, card.load(ptx(kernel), "advance_all")
-        super().__init__(kernel, lanes=1)
+class GpuLauncher(Launcher[GpuArray]):
+    def __init__(self, kernel: Kernel, shared: list[GpuArray], gpu: Gpu, function: object) -> None:
+        super().__init__(kernel, shared)
+        self._gpu = gpu
+        self._function = function
 
-    def _place(self, array: np.ndarray, rows: int | None = None) -> Memory:
-        return Memory(self._card, array, rows)
+    def _allocate(self, array: np.ndarray, rows: int | None = None) -> GpuArray:
+        return self._gpu.upload(array, rows)
 
-    def _address(self, memory: Memory) -> int:
-        return memory.address
+    def _address(self, allocation: GpuArray) -> int:
+        return allocation.address
 
-    def _table(self, slot: Slot, leaf: Any) -> tuple[Memory, Resident]:
-        if not (isinstance(leaf, Resident) and leaf.slot == slot):
-            leaf = Resident(slot, self._place(laid_out(slot, leaf)), len(leaf))
-        return leaf.memory, leaf
+    def _table(self, slot: Slot, leaf: Any) -> tuple[GpuArray, GpuTable]:
+        if not (isinstance(leaf, GpuTable) and leaf.slot == slot):
+            leaf = GpuTable(slot, self._gpu.upload(laid_out(slot, leaf)), len(leaf))
+        return leaf.allocation, leaf
 
     def _launch(self, pointers: list[int], runs: int, lengths: int, segments: int) -> None:
-        self._card.launch(self._function, runs, [*pointers, runs, lengths, segments])
+        self._gpu.launch(self._function, runs, [*pointers, runs, lengths, segments])
+
+
+def compile_kernel(kernel: Kernel, gpu: Gpu) -> GpuLauncher:
+    function = gpu.load(ptx(kernel), "advance_all")
+    return GpuLauncher(kernel, [gpu.upload(array) for array in kernel.shared], gpu, function)

@@ -2,70 +2,80 @@
 
 import math
 from abc import abstractmethod
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from batchq.engines.base import Advance, Engine
-from batchq.engines.fused import cuda
-from batchq.engines.fused.cpu import Machine, OnCpu
-from batchq.engines.fused.kernel import Loop, Target
+from batchq.engines.fused import cpu, cuda
+from batchq.engines.fused.kernel import Kernel, Loop, Target, lower_loop, trace_loop
 from batchq.engines.fused.launch import Launcher
 from batchq.step.program import Inputs, Limit, Program
 from batchq.step.sampler import blocks, in_order
 from batchq.step.step import Run
 
 LANES = 16  # beats 8 and 32, with AVX2 and with AVX-512
+_PAIRS_AT_ONCE = 4  # of random words. More would not fit in registers
+
+_Fixed = tuple[Inputs, Limit | None]
+"""What stays the same for one run during a call. In lockstep there is no limit."""
 
 
-def loop_of(program: Program, lockstep: bool) -> Loop:
-    """A program's step with its generator inline."""
-
-    def step(arrays: tuple, fixed: tuple[Inputs, Limit | None], run: Run, words: Any) -> Run:
-        return program.step(fixed[0]._replace(arrays=arrays), run, words)[0]
-
-    def draw(fixed: tuple[Inputs, Limit | None], run: Run, ahead: Any) -> Any:
-        parts = np.array_split(program.addresses, max(1, math.ceil(program.addresses.size / 4)))  # to fit in registers
-        return jnp.concatenate([in_order(blocks(fixed[0].key, run.time + ahead, part)) for part in parts])
-
-    def going(fixed: tuple[Inputs, Limit], run: Run) -> Any:
-        return ~fixed[1].reached(run)
-
-    time = program.shapes.time
-    fixed = _fixed(jax.tree.map(np.asarray, program.inputs), Limit(time, time), lockstep)
-    return Loop(step, draw, None if lockstep else going, fixed, program.shapes, program.inputs.arrays)
-
-
-def _fixed(inputs: Inputs, limit: Limit, lockstep: bool) -> tuple[Inputs, Limit | None]:
+def _fixed(inputs: Inputs, limit: Limit, lockstep: bool) -> _Fixed:
     return inputs._replace(arrays=()), None if lockstep else limit
 
 
-class _Fused(Engine):
-    """Making one raises `Unsupported` if the step does not lower."""
+def loop_of(program: Program, lockstep: bool) -> Loop:
+    """Trace a program's step, with its random number generator inline."""
 
+    def step(arrays: tuple, fixed: _Fixed, run: Run, words: Array) -> Run:
+        inputs, _ = fixed
+        after, _ = program.step(inputs._replace(arrays=arrays), run, words)
+        return after
+
+    def draw(fixed: _Fixed, run: Run, ahead: Array) -> Array:
+        inputs, _ = fixed
+        n_parts = max(1, math.ceil(program.addresses.size / _PAIRS_AT_ONCE))
+        parts = np.array_split(program.addresses, n_parts)
+        return jnp.concatenate([in_order(blocks(inputs.key, run.time + ahead, part)) for part in parts])
+
+    def is_short_of_limit(fixed: tuple[Inputs, Limit], run: Run) -> Array:
+        _, limit = fixed
+        return ~limit.reached(run)
+
+    time = program.shapes.time
+    fixed = _fixed(jax.tree.map(np.asarray, program.inputs), Limit(time, time), lockstep)
+    condition = None if lockstep else is_short_of_limit
+    return trace_loop(step, draw, condition, fixed, program.shapes, program.inputs.arrays)
+
+
+class _Fused(Engine):
     name = "fused"
 
-    def __init__(self, program: Program, lockstep: bool, target: Target) -> None:
-        self.multiple, self.kernel, self._lockstep = target.lanes, loop_of(program, lockstep).kernel(target), lockstep
-        self.max_segments = 1 + 512 // sum(slot.size for slot in self.kernel.carried if not slot.table)
-        paths = jax.tree.leaves_with_path(program.shapes)
-        self._sums = [index for index, (path, _) in enumerate(paths) if path[0].name == "sums"]
+    def __init__(self, program: Program, lockstep: bool, kernel: Kernel) -> None:
+        self._cleared = program.cleared_leaves
+        self._lockstep = lockstep
+        self._kernel = kernel
+        self.multiple = kernel.lanes
+        entries_a_segment = sum(slot.size for slot in kernel.carried if not slot.is_table)
+        self.max_segments = 1 + 512 // entries_a_segment
 
-    def home(self, device: Any) -> Any:
+    def home(self, device: jax.Device) -> jax.Device:
         return jax.local_devices(backend="cpu")[0]
 
     @abstractmethod
-    def _launcher(self, device: Any) -> Launcher: ...
+    def _compile_kernel(self, device: jax.Device) -> Launcher: ...
 
-    def compile(self, inputs: Inputs, run: Run, device: Any) -> Advance:
-        launcher = self._launcher(device)
+    def compile(self, inputs: Inputs, run: Run, device: jax.Device) -> Advance:
+        launch = self._compile_kernel(device)
 
         def advance(inputs: Inputs, run: Run, limit: Limit, segments: list[int]) -> list[Run]:
             leaves, structure = jax.tree.flatten(run)
             fixed = jax.tree.leaves(_fixed(inputs, limit, self._lockstep))
-            return [jax.tree.unflatten(structure, after) for after in launcher(fixed, leaves, segments, self._sums)]
+            after_each_segment = launch(fixed, leaves, segments, self._cleared)
+            return [jax.tree.unflatten(structure, after) for after in after_each_segment]
 
         return advance
 
@@ -73,22 +83,38 @@ class _Fused(Engine):
 class FusedOnCpu(_Fused):
     largest_block = 2048
 
-    def __init__(self, program: Program, lockstep: bool, share: int) -> None:
-        """Fewer runs to a thread than `LANES` get a narrower kernel, so that even they use every core."""
-        self._machine = Machine.host()
-        super().__init__(program, lockstep, Target(min(LANES, 2 ** math.ceil(math.log2(share)))))
+    def __init__(self, program: Program, lockstep: bool, kernel: Kernel, machine: cpu.Machine) -> None:
+        super().__init__(program, lockstep, kernel)
+        self._machine = machine
 
-    def _launcher(self, device: Any) -> Launcher:
-        return OnCpu(self.kernel, self.multiple, self._machine)
+    @classmethod
+    def lower(cls, program: Program, lockstep: bool, runs_a_thread: int) -> "FusedOnCpu":
+        """Raises `Unsupported` if the step does not lower.
+
+        Fewer runs for a thread than `LANES` get a narrower kernel, so that even they use every core.
+        """
+        machine = cpu.Machine.host()
+        lanes = min(LANES, 2 ** math.ceil(math.log2(runs_a_thread)))
+        return cls(program, lockstep, lower_loop(loop_of(program, lockstep), Target(lanes)), machine)
+
+    def _compile_kernel(self, device: jax.Device) -> Launcher:
+        return cpu.compile_kernel(self._kernel, self._machine)
 
 
-class FusedOnCard(_Fused):
+class FusedOnGpu(_Fused):
     largest_block = 2**20
 
-    def __init__(self, program: Program, lockstep: bool, device: Any) -> None:
-        super().__init__(program, lockstep, cuda.target(max(x.size for x in jax.tree.leaves(program.shapes))))
-        self.block_bytes = cuda.Card(device.local_hardware_id).free_bytes() // 4  # JAX holds the rest of the card
+    def __init__(self, program: Program, lockstep: bool, kernel: Kernel, free_bytes: int) -> None:
+        super().__init__(program, lockstep, kernel)
+        self.block_bytes = free_bytes // 4  # JAX holds the rest of the GPU
         self.max_segments = min(self.max_segments, 8)
 
-    def _launcher(self, device: Any) -> Launcher:
-        return cuda.OnCard(self.kernel, cuda.Card(device.local_hardware_id))
+    @classmethod
+    def lower(cls, program: Program, lockstep: bool, device: jax.Device) -> "FusedOnGpu":
+        """Raises `Unsupported` if the step does not lower."""
+        largest_leaf = max(leaf.size for leaf in jax.tree.leaves(program.shapes))
+        kernel = lower_loop(loop_of(program, lockstep), cuda.target(largest_leaf))
+        return cls(program, lockstep, kernel, cuda.Gpu.open(device.local_hardware_id).free_bytes())
+
+    def _compile_kernel(self, device: jax.Device) -> Launcher:
+        return cuda.compile_kernel(self._kernel, cuda.Gpu.open(device.local_hardware_id))

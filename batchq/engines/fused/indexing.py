@@ -1,150 +1,189 @@
-"""Windows of an array at computed positions, by XLA's rules: a read is clamped, and a stray scatter is dropped.
+"""Rules for reading and writing at computed indices.
 
-A promise that indices are in bounds is ignored.
+As in XLA, a read out of bounds is clamped, and a scatter out of bounds is dropped. A promise that indices are in
+bounds is ignored.
 """
 
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jax import lax
+from jax.extend.core import Jaxpr
 
 from batchq.engines.base import Unsupported
-from batchq.engines.fused.arithmetic import RULES, convert
-from batchq.engines.fused.arrays import each
+from batchq.engines.fused.arithmetic import RULES, clamp, convert
+from batchq.engines.fused.arrays import Ints, map_entries
 from batchq.engines.fused.ir import INT32, INT64, Builder, Vector
-from batchq.engines.fused.memory import Table, Write
+from batchq.engines.fused.tables import PendingWrite, Table, Value
 
-Indexed = Table | np.ndarray
 Mode = lax.GatherScatterMode
+_MAX_CANDIDATES = 1024  # along an axis. Only an array in registers needs them, and none is so large
 
 
-class Window(NamedTuple):
-    """A box within an array. Its flat `offset` is always in bounds, and `inside` says if it was asked to be."""
+class Box(NamedTuple):
+    """A rectangular part of an array, at a computed position."""
 
     offset: Vector
-    inside: Vector | None
-    cells: np.ndarray
-    """The flat distance of each cell from `offset`."""
+    """The flat index of its first entry, clamped so that all of it is in bounds."""
+    in_bounds: Vector | None
+    """Whether it was in bounds before the clamp. None if it always is."""
+    distances: np.ndarray
+    """The flat distance of each of its entries from `offset`."""
     candidates: np.ndarray
-    """The values that `offset` can take."""
+    """The values that `offset` can take. An array in registers is indexed by comparing with each."""
 
     @classmethod
-    def at(cls, b: Builder, shape: Sequence[int], sizes: Sequence[int], starts: Sequence[Any]) -> "Window":
-        """A start is a vector of any integer type, or an int."""
-        offset, inside = b.constant(0, INT32), None
-        cells, candidates = np.zeros((), int), np.zeros(1, int)
+    def at(cls, ir: Builder, shape: Sequence[int], sizes: Sequence[int], starts: Sequence[Vector | int]) -> "Box":
+        offset = ir.constant(0, INT32)
+        in_bounds = None
+        distances = np.zeros((), int)
+        candidates = np.zeros(1, int)
         for axis, (start, size) in enumerate(zip(starts, sizes, strict=True)):
-            last, stride = shape[axis] - size, math.prod(shape[axis + 1 :])
-            cells = cells[..., None] + stride * np.arange(size)
+            last_start = shape[axis] - size
+            stride = math.prod(shape[axis + 1 :])
             if isinstance(start, Vector):
-                start = convert(b, start, INT64) if start.dtype.itemsize < 4 else start
-                inside = b.both(inside, b.compare("ule", start, last))
-                start = convert(b, RULES["min"](b, RULES["max"](b, start, 0), last), INT32)
-                offset, options = b.op("add", offset, b.op("mul", start, stride)), np.arange(min(last + 1, 1024))
+                if start.dtype.itemsize < 4:
+                    start = convert(ir, start, INT64)
+                in_bounds = ir.both(in_bounds, ir.compare("ule", start, last_start))
+                start = convert(ir, clamp(ir, 0, start, last_start), INT32)
+                offset = ir.op("add", offset, ir.op("mul", start, stride))
+                possible_starts = np.arange(min(last_start + 1, _MAX_CANDIDATES))
             else:
-                inside = inside if 0 <= start <= last else b.constant(False, bool)
-                options = np.array([min(max(start, 0), last)])
-                offset = b.op("add", offset, int(options[0]) * stride) if options[0] else offset
-            candidates = (candidates[:1024, None] + stride * options).ravel()  # whole for any array in registers
-        return cls(offset, inside, cells, candidates)
+                if not 0 <= start <= last_start:
+                    in_bounds = ir.constant(False, bool)
+                start = int(min(max(start, 0), last_start))
+                if start:
+                    offset = ir.op("add", offset, start * stride)
+                possible_starts = np.array([start])
+            distances = distances[..., None] + stride * np.arange(size)
+            candidates = (candidates[:_MAX_CANDIDATES, None] + stride * possible_starts).ravel()
+        return cls(offset, in_bounds, distances, candidates)
 
-    def read(self, b: Builder, array: Indexed) -> np.ndarray:
-        flat = self.cells.ravel()
+    def read(self, ir: Builder, array: Value) -> np.ndarray:
+        distances = self.distances.ravel()
         if isinstance(array, Table):
-            rows = np.split(flat, np.flatnonzero(np.diff(flat) != 1) + 1) if flat.size else []
-            cells = [x for row in rows for x in array.read(b, self._moved(b, row[0]), row.size)]
-            return np.array(cells, object).reshape(self.cells.shape)
+            entries = []
+            for row in _consecutive(distances):
+                entries += array.read(ir, self._offset_plus(ir, row[0]), row.size)
+            return np.array(entries, object).reshape(self.distances.shape)
+
         first, *others = self.candidates
-        values = array.ravel()[first + self.cells.ravel()]
+        values = array.ravel()[first + distances]
         for start in others:
-            here = b.compare("eq", self.offset, start)
-            values = each(functools.partial(b.select, here), array.ravel()[start + flat], values)
-        return np.asarray(values).reshape(self.cells.shape)
+            is_here = ir.compare("eq", self.offset, start)
+            values = map_entries(functools.partial(ir.select, is_here), array.ravel()[start + distances], values)
+        return values.reshape(self.distances.shape)
 
-    def write(self, b: Builder, array: Indexed, values: np.ndarray, mask: Vector | None) -> Indexed:
-        flat, values = self.cells.ravel(), values.ravel()
+    def write(self, ir: Builder, array: Value, values: np.ndarray, mask: Vector | None) -> Value:
+        distances, values = self.distances.ravel(), values.ravel()
         if isinstance(array, Table):
-            return array.written(*(Write(self._moved(b, at), x, mask) for at, x in zip(flat, values, strict=True)))
+            writes = [
+                PendingWrite(self._offset_plus(ir, distance), value, mask)
+                for distance, value in zip(distances, values, strict=True)
+            ]
+            return array.with_writes(writes)
+
         result = array.flatten()
         for start in self.candidates:
-            here = b.both(b.compare("eq", self.offset, start), mask)
-            result[start + flat] = each(functools.partial(b.select, here), values, result[start + flat])
+            is_here = ir.both(ir.compare("eq", self.offset, start), mask)
+            indices = start + distances
+            result[indices] = map_entries(functools.partial(ir.select, is_here), values, result[indices])
         return result.reshape(array.shape)
 
-    def _moved(self, b: Builder, cells: int) -> Vector:
-        return b.op("add", self.offset, int(cells)) if cells else self.offset
+    def _offset_plus(self, ir: Builder, distance: int) -> Vector:
+        return ir.op("add", self.offset, int(distance)) if distance else self.offset
 
 
-def dynamic_slice(b: Builder, array: Indexed, *starts: np.ndarray, slice_sizes: tuple) -> np.ndarray:
-    return Window.at(b, array.shape, slice_sizes, [start.item() for start in starts]).read(b, array)
+def _consecutive(numbers: np.ndarray) -> list[np.ndarray]:
+    """Split wherever a number is not one more than the last."""
+    return np.split(numbers, np.flatnonzero(np.diff(numbers) != 1) + 1) if numbers.size else []
 
 
-def dynamic_update_slice(b: Builder, array: Indexed, update: np.ndarray, *starts: np.ndarray) -> Indexed:
-    return Window.at(b, array.shape, update.shape, [start.item() for start in starts]).write(b, array, update, None)
+def _dynamic_slice(ir: Builder, array: Value, *starts: np.ndarray, slice_sizes: Ints) -> np.ndarray:
+    box = Box.at(ir, array.shape, slice_sizes, [start.item() for start in starts])
+    return box.read(ir, array)
 
 
-def _starts(ndim: int, indices: np.ndarray, at: tuple, mapped: tuple, batched: tuple, batched_as: tuple) -> list[Any]:
-    """Where the window of one row of `indices` starts, along each axis of the operand."""
-    starts = dict(zip(mapped, indices[at].tolist(), strict=True))
-    starts |= {axis: at[index_axis] for axis, index_axis in zip(batched, batched_as, strict=True)}
-    return [starts.get(axis, 0) for axis in range(ndim)]
+def _dynamic_update_slice(ir: Builder, array: Value, update: np.ndarray, *starts: np.ndarray) -> Value:
+    box = Box.at(ir, array.shape, update.shape, [start.item() for start in starts])
+    return box.write(ir, array, update, mask=None)
 
 
-def gather(
-    b: Builder,
-    array: Indexed,
+def _starts(
+    array: Value,
     indices: np.ndarray,
-    dimension_numbers: Any,
-    slice_sizes: tuple,
+    row: Ints,
+    dimension_numbers: lax.GatherDimensionNumbers | lax.ScatterDimensionNumbers,
+) -> list[Vector | int]:
+    """Where the box of one row of `indices` starts, along each axis of the array."""
+    _, _, indexed_axes, batch_axes, batch_axes_of_indices = dimension_numbers
+    starts = dict(zip(indexed_axes, indices[row].tolist(), strict=True))
+    for axis, axis_of_indices in zip(batch_axes, batch_axes_of_indices, strict=True):
+        starts[axis] = row[axis_of_indices]
+    return [starts.get(axis, 0) for axis in range(len(array.shape))]
+
+
+def _gather(
+    ir: Builder,
+    array: Value,
+    indices: np.ndarray,
+    dimension_numbers: lax.GatherDimensionNumbers,
+    slice_sizes: Ints,
     mode: Mode,
-    fill_value: Any,
+    fill_value: float,
 ) -> np.ndarray:
-    offset_dims, collapsed, mapped, batched, batched_as = dimension_numbers
-    kept = [size for axis, size in enumerate(slice_sizes) if axis not in (*collapsed, *batched)]
-    result = np.empty((*indices.shape[:-1], *kept), object)
-    for at in np.ndindex(indices.shape[:-1]):
-        starts = _starts(len(array.shape), indices, at, mapped, batched, batched_as)
-        window = Window.at(b, array.shape, slice_sizes, starts)
-        values = window.read(b, array).reshape(kept)
-        if mode == Mode.FILL_OR_DROP and (inside := window.inside):
-            values = each(lambda x, inside=inside: b.select(inside, x, b.constant(fill_value, x.dtype)), values)
-        result[*at, ...] = values
-    return np.moveaxis(result, range(indices.ndim - 1, result.ndim), offset_dims)
+    def filled(in_bounds: Vector, x: Vector) -> Vector:
+        return ir.select(in_bounds, x, ir.constant(fill_value, x.dtype))
+
+    dropped_axes = (*dimension_numbers.collapsed_slice_dims, *dimension_numbers.operand_batching_dims)
+    kept_sizes = [size for axis, size in enumerate(slice_sizes) if axis not in dropped_axes]
+    result = np.empty((*indices.shape[:-1], *kept_sizes), object)
+    for row in np.ndindex(indices.shape[:-1]):
+        box = Box.at(ir, array.shape, slice_sizes, _starts(array, indices, row, dimension_numbers))
+        values = box.read(ir, array).reshape(kept_sizes)
+        if mode == Mode.FILL_OR_DROP and box.in_bounds:
+            values = map_entries(functools.partial(filled, box.in_bounds), values)
+        result[*row, ...] = values
+    return np.moveaxis(result, range(indices.ndim - 1, result.ndim), dimension_numbers.offset_dims)
 
 
-def _scatter(combine: str | None) -> Callable:
+def _scatter(combine: str | None) -> Callable[..., Value]:
     def rule(
-        b: Builder,
-        array: Indexed,
+        ir: Builder,
+        array: Value,
         indices: np.ndarray,
         updates: np.ndarray,
-        dimension_numbers: Any,
+        dimension_numbers: lax.ScatterDimensionNumbers,
         mode: Mode,
-        update_jaxpr: Any,
-    ) -> Indexed:
+        update_jaxpr: Jaxpr | None,
+    ) -> Value:
         if update_jaxpr is not None and not combine:
-            raise Unsupported("a function applied to cells in place")
-        window_dims, inserted, mapped, batched, batched_as = dimension_numbers
-        kept = iter([updates.shape[axis] for axis in window_dims])
-        sizes = [1 if axis in (*inserted, *batched) else next(kept) for axis in range(len(array.shape))]
-        updates = np.moveaxis(updates, window_dims, range(indices.ndim - 1, updates.ndim))
-        for at in np.ndindex(indices.shape[:-1]):
-            window = Window.at(b, array.shape, sizes, _starts(len(sizes), indices, at, mapped, batched, batched_as))
-            values = updates[*at, ...].reshape(sizes)
+            raise Unsupported("a function applied to entries in place")
+        box_axes = dimension_numbers.update_window_dims
+        dropped_axes = (*dimension_numbers.inserted_window_dims, *dimension_numbers.operand_batching_dims)
+        kept_sizes = iter([updates.shape[axis] for axis in box_axes])
+        sizes = [1 if axis in dropped_axes else next(kept_sizes) for axis in range(len(array.shape))]
+        updates = np.moveaxis(updates, box_axes, range(indices.ndim - 1, updates.ndim))
+        for row in np.ndindex(indices.shape[:-1]):
+            box = Box.at(ir, array.shape, sizes, _starts(array, indices, row, dimension_numbers))
+            values = updates[*row, ...].reshape(sizes)
             if combine:
-                values = each(functools.partial(RULES[combine], b), window.read(b, array), values)
-            array = window.write(b, array, values, None if mode == Mode.CLIP else window.inside)
+                values = map_entries(functools.partial(RULES[combine], ir), box.read(ir, array), values)
+            array = box.write(ir, array, values, mask=None if mode == Mode.CLIP else box.in_bounds)
         return array
 
     return rule
 
 
-INDEXING: dict[str, Callable[..., Indexed]] = {
-    **{rule.__name__: rule for rule in (dynamic_slice, dynamic_update_slice, gather)},
-    **{f"scatter{mark}{name}": _scatter(name) for name in ("add", "sub", "mul", "min", "max") for mark in "-_"},
+INDEXING: dict[str, Callable[..., Value]] = {
+    "dynamic_slice": _dynamic_slice,
+    "dynamic_update_slice": _dynamic_update_slice,
+    "gather": _gather,
     "scatter": _scatter(None),
+    # JAX spells these with a hyphen or with an underscore.
+    **{f"scatter{mark}{name}": _scatter(name) for name in ("add", "sub", "mul", "min", "max") for mark in "-_"},
 }
-"""`rule(builder, operand, *arrays, **parameters)`. The operand alone may be a table, and an index may be an int."""
+"""`rule(builder, operand, *arrays, **parameters)`. Only the operand may be a table. An index may be an int."""

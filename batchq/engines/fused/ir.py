@@ -2,22 +2,39 @@
 
 import itertools
 from collections import ChainMap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from batchq.engines.base import Unsupported
 
-BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
+BOOL = np.dtype(bool)
+INT32 = np.dtype(np.int32)
+INT64 = np.dtype(np.int64)
+ENTRY = "entry"
+"""The label that a function starts at."""
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Vector:
     name: str
     dtype: np.dtype
+
+
+Operand = Vector | int | float
+"""A number takes the dtype of the vector that it is used with."""
+
+
+class _Line(NamedTuple):
+    text: str
+    depth: int
+    """How many scopes it lies in."""
 
 
 def scalar_type(dtype: np.dtype) -> str:
@@ -31,99 +48,116 @@ def scalar_type(dtype: np.dtype) -> str:
 class Builder:
     """One function's body. No instruction carries a flag that lets LLVM assume anything.
 
-    `flush` makes float results below the normal range zero, for a device that cannot be told to.
+    `flush` makes subnormal float results zero, for a device that has no such mode.
     """
 
     def __init__(self, lanes: int, flush: bool = False) -> None:
-        self.lanes, self.flush = lanes, flush
-        self.block = "entry"
-        self._prologue: list[str] = []
-        self._lines: list[tuple[str, int]] = []
-        self._known: ChainMap[Any, Any] = ChainMap()
-        self._numbers = itertools.count()
+        self.lanes = lanes
+        self.flush = flush
+        self.current_label = ENTRY
+        self._allocas: list[str] = []
+        self._lines: list[_Line] = []
+        self._cache: ChainMap[Hashable, Any] = ChainMap()
+        self._counter = itertools.count()
 
     @property
-    def size(self) -> int:
+    def line_count(self) -> int:
         return len(self._lines)
 
+    @property
+    def depth(self) -> int:
+        return len(self._cache.maps)
+
     def text(self) -> str:
-        return "\n".join(["entry:", *self._prologue, *(text for text, _ in self._lines)])
+        return "\n".join([f"{ENTRY}:", *self._allocas, *(line.text for line in self._lines)])
 
-    def fresh(self, stem: str = "%v") -> str:
-        return f"{stem}{next(self._numbers)}"
+    # Lines and names
 
-    def do(self, instruction: str) -> int:
+    def new_name(self, stem: str = "%v") -> str:
+        return f"{stem}{next(self._counter)}"
+
+    def emit(self, instruction: str) -> int:
         """Append an instruction, and give its line for `rewrite`."""
-        self._lines.append((instruction, self.depth))
+        self._lines.append(_Line(instruction, self.depth))
         return len(self._lines) - 1
 
     def rewrite(self, line: int, instruction: str) -> None:
-        self._lines[line] = instruction, self._lines[line][1]
+        self._lines[line] = self._lines[line]._replace(text=instruction)
 
-    def let(self, instruction: str) -> str:
-        name = self.fresh()
-        self.do(f"{name} = {instruction}")
+    def assign(self, instruction: str) -> str:
+        """Append an instruction, and give the name of its result."""
+        name = self.new_name()
+        self.emit(f"{name} = {instruction}")
         return name
 
-    def once(self, key: Any, make: Any) -> Any:
-        """`make()`, unless its result is already at hand."""
-        if key not in self._known:
-            self._known[key] = make()
-        return self._known[key]
+    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
+        """`make()`, unless its result is already in scope."""
+        if key not in self._cache:
+            self._cache[key] = make()
+        return self._cache[key]
 
     def pure(self, instruction: str) -> str:
-        """Equal instructions get one name, which is how two reads of one row are seen to be the same."""
-        return self.once(instruction, lambda: self.let(instruction))
+        """Like `assign`, but equal instructions get one name. That is how two reads of a row become one."""
+        return self.cached(instruction, lambda: self.assign(instruction))
 
-    def scratch(self, kind: str) -> str:
-        name = self.fresh()
-        self._prologue.append(f"{name} = alloca {kind}")
+    def alloca(self, llvm_type: str) -> str:
+        name = self.new_name()
+        self._allocas.append(f"{name} = alloca {llvm_type}")
         return name
 
-    def label(self, block: str) -> None:
-        self.block = block
-        self.do(f"{block}:")
+    # Control flow
+
+    def label(self, name: str) -> None:
+        self.current_label = name
+        self.emit(f"{name}:")
 
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Code that may not run, so that what it computes cannot be used after it."""
-        self._known = self._known.new_child()
+        self._cache = self._cache.new_child()
         yield
-        self._known = self._known.parents
+        self._cache = self._cache.parents
 
     @contextmanager
-    def alone(self) -> Iterator[None]:
+    def isolated(self) -> Iterator[None]:
         """Code that shares no instruction with the rest, so that it can be moved."""
-        known, self._known = self._known, ChainMap()
+        outer = self._cache
+        self._cache = ChainMap()
         yield
-        self._known = known
+        self._cache = outer
 
-    @property
-    def depth(self) -> int:
-        return len(self._known.maps)
-
-    def rarely(self, condition: str, make: Callable[[], list[Vector]], otherwise: list[Vector]) -> list[Vector]:
-        """`make() if condition else otherwise`, as a real branch."""
-        before, branch, after = self.block, self.fresh("rare"), self.fresh("after")
-        self.do(f"br i1 {self.let(f'call i1 @llvm.expect(i1 {condition}, i1 false)')}, label %{branch}, label %{after}")
+    def if_unlikely(self, condition: str, then: Callable[[], list[Vector]], otherwise: list[Vector]) -> list[Vector]:
+        """`then() if condition else otherwise`, as a real branch that is seldom taken."""
+        before = self.current_label
+        branch, after = self.new_name("rare"), self.new_name("after")
+        hinted = self.assign(f"call i1 @llvm.expect(i1 {condition}, i1 false)")
+        self.emit(f"br i1 {hinted}, label %{branch}, label %{after}")
         self.label(branch)
         with self.scope():
-            made, end = make(), self.block
-        self.do(f"br label %{after}")
+            results = then()
+        end_of_branch = self.current_label
+        self.emit(f"br label %{after}")
         self.label(after)
-        return [Vector(self.let(self.phi(x, before, y, end)), x.dtype) for x, y in zip(otherwise, made, strict=True)]
+        return [
+            Vector(self.assign(self.phi(usual, before, rare, end_of_branch)), usual.dtype)
+            for usual, rare in zip(otherwise, results, strict=True)
+        ]
 
-    def spread(self, first: int, start: int) -> None:
-        """Deal out the lines from `start` on, which must stand `alone`, among those from `first` up to there."""
-        ours, theirs = self._lines[first:start], self._lines[start:]
+    def phi(self, x: Vector, x_label: str, y: Vector, y_label: str) -> str:
+        return f"phi {self.type(x.dtype)} [{x.name}, %{x_label}], [{y.name}, %{y_label}]"
+
+    def interleave(self, start: int, middle: int) -> None:
+        """Move the `isolated` lines from `middle` on in among the lines from `start` to `middle`, evenly."""
+        staying = self._lines[start:middle]
+        moving = [_Line(line.text, self.depth) for line in self._lines[middle:]]
         # A line can go before any vector operation that always runs.
-        work = [depth == self.depth and " x " in text and " = phi " not in text for text, depth in ours]
-        places = np.concatenate([np.cumsum(work), np.linspace(0, 0.7 * sum(work), len(theirs)).astype(int)])
-        both = ours + [(text, self.depth) for text, _ in theirs]
-        self._lines[first:] = [both[i] for i in np.argsort(places, kind="stable")]
+        is_opening = [depth == self.depth and " x " in text and " = phi " not in text for text, depth in staying]
+        targets = np.linspace(0, 0.7 * sum(is_opening), len(moving)).astype(int)
+        order = np.argsort(np.concatenate([np.cumsum(is_opening), targets]), kind="stable")
+        lines = staying + moving
+        self._lines[start:] = [lines[index] for index in order]
 
-    def phi(self, x: Vector, x_from: str, y: Vector, y_from: str) -> str:
-        return f"phi {self.type(x.dtype)} [{x.name}, %{x_from}], [{y.name}, %{y_from}]"
+    # Operations on vectors
 
     def type(self, dtype: np.dtype) -> str:
         return f"<{self.lanes} x {scalar_type(dtype)}>"
@@ -131,38 +165,43 @@ class Builder:
     def typed(self, x: Vector) -> str:
         return f"{self.type(x.dtype)} {x.name}"
 
-    def constant(self, value: Any, dtype: Any) -> Vector:
+    def constant(self, value: ArrayLike, dtype: DTypeLike) -> Vector:
         number = np.array(value, dtype)
         if number.dtype.kind == "f":
-            return self.cast("bitcast", self.constant(number.view(f"i{number.itemsize}"), f"i{number.itemsize}"), dtype)
+            bits = number.view(f"i{number.itemsize}")
+            return self.cast("bitcast", self.constant(bits, bits.dtype), dtype)
         return Vector(f"splat ({scalar_type(number.dtype)} {int(number)})", number.dtype)
 
-    def op(self, opcode: str, x: Vector, y: Vector | int | float) -> Vector:
-        return Vector(self.pure(f"{opcode} {self.typed(x)}, {self._beside(x, y).name}"), x.dtype)
+    def op(self, opcode: str, x: Vector, y: Operand) -> Vector:
+        y = self._as_vector(y, x.dtype)
+        return Vector(self.pure(f"{opcode} {self.typed(x)}, {y.name}"), x.dtype)
 
-    def compare(self, predicate: str, x: Vector, y: Vector | int | float) -> Vector:
+    def compare(self, predicate: str, x: Vector, y: Operand) -> Vector:
         opcode = "fcmp" if x.dtype.kind == "f" else "icmp"
         return Vector(self.op(f"{opcode} {predicate}", x, y).name, BOOL)
 
-    def select(self, mask: Vector, yes: Vector | int | float, no: Vector) -> Vector:
-        yes = self._beside(no, yes)
-        return no if yes == no else Vector(self.pure(f"select {', '.join(map(self.typed, (mask, yes, no)))}"), no.dtype)
+    def select(self, mask: Vector, yes: Operand, no: Vector) -> Vector:
+        yes = self._as_vector(yes, no.dtype)
+        if yes == no:
+            return no
+        return Vector(self.pure(f"select {self.typed(mask)}, {self.typed(yes)}, {self.typed(no)}"), no.dtype)
 
-    def cast(self, opcode: str, x: Vector, dtype: Any) -> Vector:
+    def cast(self, opcode: str, x: Vector, dtype: DTypeLike) -> Vector:
         dtype = np.dtype(dtype)
         return Vector(self.pure(f"{opcode} {self.typed(x)} to {self.type(dtype)}"), dtype)
 
-    def call(self, intrinsic: str, x: Vector, *more: Vector | int | float) -> Vector:
-        arguments = ", ".join(self.typed(self._beside(x, y)) for y in (x, *more))
+    def call(self, intrinsic: str, x: Vector, *more: Operand) -> Vector:
+        arguments = ", ".join(self.typed(self._as_vector(y, x.dtype)) for y in (x, *more))
         return Vector(self.pure(f"call {self.type(x.dtype)} @llvm.{intrinsic}({arguments})"), x.dtype)
 
     def both(self, x: Vector | None, y: Vector | None) -> Any:
-        """Where two masks hold. None is a mask that always does."""
+        """Where two masks hold. None is a mask that always does, and is the result only if both are None."""
         return self.op("and", x, y) if x and y else x or y
 
-    def any(self, mask: Vector) -> str:
+    def any_lane(self, mask: Vector) -> str:
+        """Whether a mask holds in any lane, as an i1."""
         bits = self.pure(f"bitcast {self.typed(mask)} to i{self.lanes}")
         return self.pure(f"icmp ne i{self.lanes} {bits}, 0")
 
-    def _beside(self, x: Vector, y: Vector | int | float) -> Vector:
-        return y if isinstance(y, Vector) else self.constant(y, x.dtype)
+    def _as_vector(self, operand: Operand, dtype: np.dtype) -> Vector:
+        return operand if isinstance(operand, Vector) else self.constant(operand, dtype)

@@ -2,70 +2,84 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from batchq.engines.fused.kernel import Kernel, Slot
 
+Allocation = TypeVar("Allocation")
+"""An array where the kernel can reach it. `np.asarray` reads it on the host."""
 
-class Launcher(ABC):
-    """A compiled kernel. A subclass says what memory is: it has an `address`, and reads as an array on the host."""
 
-    def __init__(self, kernel: Kernel, lanes: int) -> None:
-        self.kernel, self.lanes = kernel, lanes
-        self._shared = [self._place(array) for array in kernel.shared]
+class Launcher(ABC, Generic[Allocation]):
+    """A compiled kernel, with the arrays that all runs share. A subclass allocates and launches."""
 
-    @abstractmethod
-    def _place(self, array: np.ndarray, rows: int | None = None) -> Any:
-        """Memory that holds `array`. Only the first `rows` of it will be read before they are written."""
-
-    @abstractmethod
-    def _address(self, memory: Any) -> int: ...
+    def __init__(self, kernel: Kernel, shared: Sequence[Allocation]) -> None:
+        self._kernel = kernel
+        self._shared = shared
 
     @abstractmethod
-    def _table(self, slot: Slot, leaf: Any) -> tuple[Any, Any]:
-        """The memory of a table, which is reused if an earlier call gave the leaf out, and a leaf that shows it."""
+    def _allocate(self, array: np.ndarray, rows: int | None = None) -> Allocation:
+        """An allocation that holds `array`. Only its first `rows` will be read before they are written."""
 
     @abstractmethod
-    def _launch(self, pointers: list[int], runs: int, lengths: int, segments: int) -> None: ...
+    def _address(self, allocation: Allocation) -> int: ...
+
+    @abstractmethod
+    def _table(self, slot: Slot, leaf: Any) -> tuple[Allocation, Any]:
+        """A table's allocation, and a leaf that is a view of it. A leaf from an earlier call is not copied."""
+
+    @abstractmethod
+    def _launch(self, pointers: list[int], runs: int, lengths: int, segments: int) -> None:
+        """`lengths` is the address of the segments' lengths."""
 
     def __call__(
         self, fixed: list[Any], carry: list[Any], segments: Sequence[int], cleared: Collection[int] = ()
     ) -> list[list[Any]]:
         """A block's leaves after each segment. Tables change in place, and the `cleared` leaves restart from 0."""
-        kernel, runs, count = self.kernel, len(carry[0]), len(segments)
-        shapes = [(runs, *slot.shape) for slot in kernel.fixed + kernel.carried]
-        if runs % self.lanes or not (runs and segments) or [x.shape for x in (*fixed, *carry)] != shapes:
-            raise ValueError(f"a block must have the compiled shapes, and a multiple of {self.lanes} runs")
+        kernel = self._kernel
+        runs = len(carry[0])
+        shapes = [leaf.shape for leaf in (*fixed, *carry)]
+        compiled_shapes = [(runs, *slot.shape) for slot in kernel.fixed + kernel.carried]
+        if runs == 0 or runs % kernel.lanes or not segments or shapes != compiled_shapes:
+            raise ValueError(f"a block must have the compiled shapes, and a multiple of {kernel.lanes} runs")
 
-        places = [(self._place(laid_out(slot, leaf)), 0) for slot, leaf in zip(kernel.fixed, fixed, strict=True)]
+        # Each is an allocation, which this list keeps alive, and an offset into it in bytes.
+        arguments = [(self._allocate(laid_out(slot, leaf)), 0) for slot, leaf in zip(kernel.fixed, fixed, strict=True)]
         outputs = []
         for index, (slot, leaf) in enumerate(zip(kernel.carried, carry, strict=True)):
-            if slot.table:
-                memory, shown = self._table(slot, leaf)
-                places += [(memory, 0), (memory, 0)]
-                outputs.append(shown)
+            if slot.is_table:
+                table, view = self._table(slot, leaf)
+                arguments += [(table, 0), (table, 0)]
+                outputs.append(view)
                 continue
-            # Leg k reads row k and writes row k + 1. A leaf that is cleared writes elsewhere, and so reads zeros.
-            rows = laid_out(slot, leaf, count + 1)
-            source = self._place(rows, None if index in cleared else 1)
-            result = self._place(np.zeros(rows.shape, rows.dtype), 0) if index in cleared else source
-            places += [(source, 0), (result, rows[0].nbytes)]
-            outputs.append(result)
-        places += [(memory, 0) for memory in self._shared]
+            # Segment k reads row k and writes row k + 1. A cleared leaf writes to another array, and so reads zeros.
+            rows = laid_out(slot, leaf, len(segments) + 1)
+            if index in cleared:
+                source = self._allocate(rows)
+                destination = self._allocate(np.zeros(rows.shape, rows.dtype), rows=0)
+            else:
+                source = destination = self._allocate(rows, rows=1)
+            arguments += [(source, 0), (destination, rows[0].nbytes)]
+            outputs.append(destination)
+        arguments += [(array, 0) for array in self._shared]
 
-        lengths = self._place(np.array(segments, np.int64))
-        self._launch([self._address(memory) + offset for memory, offset in places], runs, self._address(lengths), count)
-        by_leaf = [
-            [output] * count if slot.table else [slot.view(row) for row in np.asarray(output)[1:]]
-            for slot, output in zip(kernel.carried, outputs, strict=True)
-        ]
+        lengths = self._allocate(np.array(segments, np.int64))
+        pointers = [self._address(allocation) + offset for allocation, offset in arguments]
+        self._launch(pointers, runs, self._address(lengths), len(segments))
+
+        by_leaf = []
+        for slot, output in zip(kernel.carried, outputs, strict=True):
+            if slot.is_table:
+                by_leaf.append([output] * len(segments))
+            else:
+                by_leaf.append([slot.view(row) for row in np.asarray(output)[1:]])
         return [list(leaves) for leaves in zip(*by_leaf, strict=True)]
 
 
 def laid_out(slot: Slot, leaf: Any, rows: int = 1) -> np.ndarray:
-    """Room for a leaf `rows` times over, with the leaf in the first."""
+    """Some rows in the slot's layout. The first holds the leaf, and the others are zero."""
     array = np.zeros((rows, *slot.layout(len(leaf))), slot.dtype)
     slot.view(array[0])[...] = leaf
     return array

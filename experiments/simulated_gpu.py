@@ -1,6 +1,6 @@
 """A stand-in for the CUDA driver, so that the one-lane kernel and all of its launch code can run on the host.
 
-It checks batchq's side only. What a real driver and card do with the PTX, it cannot say.
+It checks batchq's side only. What a real driver and GPU do with the PTX, it cannot say.
 """
 
 import contextlib
@@ -109,7 +109,7 @@ def for_the_host(kernel):
     return kernel.text + (cuda.ONE_THREAD + ENTRY).format(pointers=", ".join(kernel.pointers))
 
 
-class LooksLikeACard:
+class FakeGpu:
     platform, local_hardware_id = "gpu", 0
 
     def memory_stats(self):
@@ -121,11 +121,11 @@ def simulated():
     """Within this, sweeps on one thread choose their engine as they would on a GPU, and then run on the host."""
     driver, cpu_device = Driver(), jax.devices("cpu")[0]
 
-    def as_on_a_card(asked, program, lockstep, device, share):
-        return choose.choose(asked, program, lockstep, LooksLikeACard(), share)
+    def as_on_a_gpu(asked, program, lockstep, device, runs_a_thread):
+        return choose.choose(asked, program, lockstep, FakeGpu(), runs_a_thread)
 
     with (
-        mock.patch("batchq.sweeps.compiled.choose", as_on_a_card),
+        mock.patch("batchq.sweeps.compiled.choose", as_on_a_gpu),
         mock.patch.object(cuda, "driver", lambda: driver),
         mock.patch.object(cuda, "ptx", for_the_host),
         jax.default_device(cpu_device),
