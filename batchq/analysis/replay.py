@@ -9,19 +9,30 @@ import xarray as xr
 
 from batchq.api.component import revisions
 from batchq.api.errors import BatchqError, Fault
+from batchq.api.learner import Learner
+from batchq.api.world import World
 from batchq.store import stored
 from batchq.store.cells import select, settings, words
 from batchq.store.experiment import Experiment, other_revision
 from batchq.store.loading import check_finished
 from batchq.sweeps.budget import DEFAULT_STEP_LIMIT
 from batchq.sweeps.capacity import check_memory
-from batchq.sweeps.rollout import rollout
+from batchq.sweeps.rollout import Rollout, rollout
 
-_FIELDS = ("state", "action", "reward", "next_state", "terminated", "truncated")
+_TRANSITION_FIELDS = ("state", "action", "reward", "next_state", "terminated", "truncated")
 
 
-def replay(result: xr.Dataset, *, world: Any = None, learner: Any = None, **where: Any) -> xr.Dataset:
+def replay(
+    result: xr.Dataset,
+    *,
+    world: World | type[World] | None = None,
+    learner: str | Learner | type[Learner] | None = None,
+    **where: Any,
+) -> xr.Dataset:
     """Rerun the run that `where` picks out, and check that it ends as it did in the sweep.
+
+    The Dataset has `state`, `action`, `reward`, `next_state`, `terminated` and `truncated` by `time`, and the final
+    table. `bq.plot.run` draws it.
 
     >>> import batchq as bq
     >>> result = bq.sweep(bq.worlds.Track(), bq.learners.Sarsa(alpha=[0.05, 0.5]), seeds=20, steps=100)
@@ -29,58 +40,103 @@ def replay(result: xr.Dataset, *, world: Any = None, learner: Any = None, **wher
     100
 
     Args:
+        result: a sweep's result.
         world: your own world, or its class, if this program has not defined it already.
         learner: a label in the result, or else your own learner or its class.
         where: a `seed`, and a value for each of the grid's coordinates.
     """
     if isinstance(learner, str):
-        where["learner"], learner = learner, None
+        where["learner"] = learner
+        learner = None
     experiment = Experiment.of(result.attrs)
     if not experiment.world:
         raise BatchqError("this Dataset has lost its attributes, which say what was run")
+    run = _select_one_run(result, where)
+    check_finished(run)
+
+    label = run["learner"].item() if "learner" in run.coords else None
+    swept_world = stored.component("world", world, experiment.world, run)
+    one_world = stored.in_cell(swept_world, "world", run)
+    swept_learner = stored.component("learner", learner, experiment.learner_called(label), run)
+    one_learner = stored.in_cell(swept_learner, "learner", run)
+    return _as_dataset(_rerun(run, one_world, one_learner), run, one_world)
+
+
+def _select_one_run(result: xr.Dataset, where: dict[str, Any]) -> xr.Dataset:
     run = select(result, where)
     run = run.squeeze([dim for dim in run.mean_reward.dims if run.sizes[dim] == 1])
     if run.mean_reward.dims:
-        names = [name for name in (*settings(run.mean_reward), "seed") if np.unique(run[name].astype(str)).size > 1]
-        raise BatchqError(f"say which run to replay: give a value for {' and '.join(names)}")
+        names = [*settings(run.mean_reward), "seed"]
+        undecided = [name for name in names if np.unique(run[name].astype(str)).size > 1]
+        raise BatchqError(f"say which run to replay: give a value for {' and '.join(undecided)}")
+    return run
 
-    check_finished(run)
-    label = run["learner"].item() if "learner" in run.coords else None
-    world = stored.in_cell(stored.component("world", world, experiment.world, run), "world", run)
-    learner = stored.component("learner", learner, experiment.learner_called(label), run)
-    learner = stored.in_cell(learner, "learner", run)
-    limit = experiment.max_episode_steps or world.max_episode_steps or (experiment.episodes and DEFAULT_STEP_LIMIT)
-    steps, seed = int(run.steps_run), int(run.seed)
+
+def _rerun(run: xr.Dataset, world: World, learner: Learner) -> Rollout:
+    """A run that diverged, and then made an invalid choice, is rerun up to there. Any other is checked."""
+    experiment = Experiment.of(run.attrs)
+    step_limit = experiment.max_episode_steps or world.max_episode_steps
+    if not step_limit:
+        step_limit = DEFAULT_STEP_LIMIT if experiment.episodes else None
+    steps = int(run.steps_run)
     check_memory(1, steps * (80 + 2 * world.n_actions))
+
+    roll_out = functools.partial(
+        rollout, world, learner, int(run.seed), max_episode_steps=step_limit, dtype=experiment.dtype
+    )
     with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
-        rerun = functools.partial(rollout, world, learner, seed, max_episode_steps=limit, dtype=experiment.dtype)
         try:
-            again, whole = jax.device_get(rerun(steps)), True
-        except Fault as fault:  # a run that diverged, and then chose nonsense, is shown up to there
+            replayed = jax.device_get(roll_out(steps))
+        except Fault as fault:
             if not (run.diverged and fault.step):
                 raise
-            again, whole, steps = jax.device_get(rerun(fault.step)), False, fault.step
+            return jax.device_get(roll_out(fault.step))
+    if not _ends_as_stored(replayed, run):
+        raise BatchqError(f"the replay does not end as the stored run did{_likely_cause(run, world, learner)}")
+    return replayed
 
-    name = "q" if again.q.ndim == 2 else "v"
-    kept = run[name].values[tuple(map(slice, again.q.shape))] if name in run else again.q
-    kept = np.where(np.isneginf(again.q), again.q, kept)  # format version 1 has no mark for a forbidden action
-    same = np.array_equal(kept, again.q, equal_nan=True) and np.isclose(again.mean_reward, run.mean_reward, 1e-12, 0)
-    if whole and not same:
-        then, now = experiment.code.revisions, revisions((world, learner))
-        if revised := other_revision({name: then.get(name, 1) for name in now}, now):
-            raise BatchqError(f"the replay does not end as the stored run did: {revised}")
-        raise BatchqError(
-            f"the replay does not end as the stored run did, so {type(world).__name__} or {type(learner).__name__} "
-            f"has changed since the sweep, which ran on {result.attrs.get('device')}. Pass the original as world= "
-            "or learner="
-        )
 
-    variables: dict[str, Any] = {field: ("time", getattr(again.transitions, field)) for field in _FIELDS}
-    variables[name] = (("table_state", "table_action")[: again.q.ndim], again.q)
-    place = {str(key): c.item() for key, c in run.coords.items() if not c.ndim and c.item() == c.item()}
-    labels = {"table_state": list(world.state_labels), "table_action": list(world.action_labels)}
-    attributes = {
-        "title": f"{type(world).__name__}: {words(place)}" + ", diverged" * bool(run.diverged),
-        "has_memory": int(getattr(world, "has_memory", False)),
+def _table_name(replayed: Rollout) -> str:
+    return "q" if replayed.q.ndim == 2 else "v"
+
+
+def _ends_as_stored(replayed: Rollout, run: xr.Dataset) -> bool:
+    name = _table_name(replayed)
+    if name in run:
+        unpadded = tuple(slice(size) for size in replayed.q.shape)
+        is_forbidden = np.isneginf(replayed.q)  # for which format version 1 has no mark
+        table = np.where(is_forbidden, replayed.q, run[name].values[unpadded])
+        if not np.array_equal(table, replayed.q, equal_nan=True):
+            return False
+    return bool(np.isclose(replayed.mean_reward, run.mean_reward, rtol=1e-12, atol=0))
+
+
+def _likely_cause(run: xr.Dataset, world: World, learner: Learner) -> str:
+    """The end of the sentence that says that a replay differs."""
+    then = Experiment.of(run.attrs).code.revisions
+    now = revisions((world, learner))
+    if revised := other_revision({name: then.get(name, 1) for name in now}, now):
+        return f": {revised}"
+    return (
+        f", so {type(world).__name__} or {type(learner).__name__} has changed since the sweep, which ran on "
+        f"{run.attrs.get('device')}. Pass the original as world= or learner="
+    )
+
+
+def _as_dataset(replayed: Rollout, run: xr.Dataset, world: World) -> xr.Dataset:
+    variables: dict[str, tuple] = {name: ("time", getattr(replayed.transitions, name)) for name in _TRANSITION_FIELDS}
+    table_dims = ("table_state", "table_action")[: replayed.q.ndim]
+    variables[_table_name(replayed)] = (table_dims, replayed.q)
+    coordinates = {
+        "time": np.arange(len(replayed.transitions.reward)),
+        "table_state": list(world.state_labels),
+        "table_action": list(world.action_labels),
     }
-    return xr.Dataset(variables, {"time": np.arange(steps), **labels}, attributes)
+
+    scalars = {str(name): coordinate.item() for name, coordinate in run.coords.items() if not coordinate.ndim}
+    params = {name: value for name, value in scalars.items() if value == value}  # a setting that it lacks is NaN
+    title = f"{type(world).__name__}: {words(params)}"
+    if run.diverged:
+        title += ", diverged"
+    attributes = {"title": title, "has_memory": int(getattr(world, "has_memory", False))}
+    return xr.Dataset(variables, coordinates, attributes)

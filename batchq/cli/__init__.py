@@ -6,7 +6,6 @@ import logging
 import sys
 import traceback
 import warnings
-from typing import Any
 
 import typer
 
@@ -34,7 +33,8 @@ def main() -> None:
     # Imports and tracing make many objects that last. Searching them for garbage would slow a small sweep.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    log, handler = logging.getLogger("batchq"), logging.StreamHandler()
+    log = logging.getLogger("batchq")
+    handler = logging.StreamHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
@@ -42,7 +42,7 @@ def main() -> None:
             warnings.showwarning = _show_warning
             app(prog_name="batchq")
     except Exception as error:
-        text = _explained(error)
+        text = _one_line_message(error)
         if text is None:
             raise
         print(f"error: {text}", file=sys.stderr)
@@ -51,19 +51,29 @@ def main() -> None:
         log.removeHandler(handler)
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     print(f"warning: {message}", file=sys.stderr)
 
 
-def _explained(error: Exception) -> str | None:
-    """One line for a user's mistake, with its place if it lies in their own file. None for a mistake of ours."""
-    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-    places += [(error.filename or "", error.lineno)] if isinstance(error, SyntaxError) else []
-    theirs = [f"{file}, line {line}: " for file, line in places if file in catalogue.USER_FILES]
-    if isinstance(error, Mistake):
+def _one_line_message(error: Exception) -> str | None:
+    """For a user's mistake, with its place if it lies in their own file. None for a bug in batchq."""
+    if isinstance(error, Mistake):  # which names its place already
         return str(error)
+    location = _location_in_user_file(error)
     if isinstance(error, BatchqError):
-        return "".join([*theirs[-1:], str(error)])
-    if not theirs:
+        return f"{location}: {error}" if location else str(error)
+    if location is None:
         return None
-    return f"{theirs[-1]}{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{location}: {type(error).__name__}: {first_line}"
+
+
+def _location_in_user_file(error: Exception) -> str | None:
+    """The innermost one in the traceback."""
+    locations = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError):
+        locations.append((error.filename or "", error.lineno))
+    for file, line in reversed(locations):
+        if file in catalogue.USER_FILES:
+            return f"{file}, line {line}"
+    return None

@@ -1,9 +1,10 @@
-"""Worlds and learners by name: the built-in ones, and those in a user's own file."""
+"""What the names on a command line mean: built-in classes, those in a user's own file, and metrics."""
 
 import importlib.util
 import inspect
 import re
 import sys
+from collections.abc import Hashable, Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,32 +17,46 @@ from batchq.api.component import Component, command_name
 from batchq.api.errors import BatchqError, unknown
 from batchq.api.learner import Learner
 from batchq.api.world import World
+from batchq.sweeps.exact_metrics import BY_NAME
+
+Roles = type | tuple[type, ...]
+"""Base classes, as `issubclass` takes them."""
 
 USER_FILES: set[str] = set()
 """Those that have been imported."""
 
-
-def built_in(roles: Any) -> dict[str, type[Component]]:
-    """The classes that can fill a role, by their names on the command line: `expected-sarsa`."""
-    classes = [getattr(module, name) for module in (worlds, learners, schedules) for name in module.__all__]
-    return {command_name(cls): cls for cls in classes if _fills(cls, roles) and cls.ready_made()}
-
-
-def _fills(value: Any, roles: Any) -> bool:
-    return inspect.isclass(value) and issubclass(value, roles)
+METRIC_HELP = (
+    "The variable that runs are judged by. Default: mean_reward in a world that never ends; otherwise episode_return, "
+    "or episode_length if all episodes return the same."
+)
+MAXIMIZE_HELP = "Whether more of the metric is better. Default: as the variable says."
 
 
-def bare(name: str) -> str:
+def normalized(name: object) -> str:
     """A name without what people vary in typing it: case, spaces, hyphens and underscores."""
-    return re.sub(r"[\s_-]", "", name).casefold()
+    return re.sub(r"[\s_-]", "", str(name)).casefold()
 
 
-def find(name: Any, roles: Any, what: str, folder: Path) -> type[Component]:
+def matching_name(typed: object, names: Iterable[Any], default: Any = None) -> Any:
+    """The one of `names` that was typed or, failing that, the first that is the same when normalized."""
+    names = list(names)
+    if typed in names:
+        return typed
+    return next((name for name in names if normalized(name) == normalized(typed)), default)
+
+
+def built_in(roles: Roles) -> dict[str, type[Component]]:
+    """The classes that can fill a role, by their names on the command line: `expected-sarsa`."""
+    public = [getattr(module, name) for module in (worlds, learners, schedules) for name in module.__all__]
+    return {command_name(cls): cls for cls in public if _is_subclass(cls, roles) and cls.ready_made()}
+
+
+def find_class(name: str, roles: Roles, what: str, folder: Path = Path()) -> type[Any]:
     """The class that `name` means: a built-in one, or `file.py:Class` with the file in `folder`."""
     file, _, class_name = str(name).rpartition(":")
     if file.endswith(".py"):
         members = vars(_import(folder / Path(file).expanduser()))
-        classes = {key: x for key, x in members.items() if _fills(x, roles)}
+        classes = {key: value for key, value in members.items() if _is_subclass(value, roles)}
         if class_name not in classes:
             raise unknown(f"{what} in {file}:", class_name, classes)
         if missing := sorted(classes[class_name].__abstractmethods__):
@@ -50,10 +65,13 @@ def find(name: Any, roles: Any, what: str, folder: Path) -> type[Component]:
     if str(name).endswith(".py"):
         raise BatchqError(f"say which {what} in {name} to use, as in {name}:MyClass")
     known = built_in(roles)
-    for key, cls in known.items():
-        if bare(key) == bare(str(name)):
-            return cls
+    if found := matching_name(name, known):
+        return known[found]
     raise unknown(what, name, known)
+
+
+def _is_subclass(value: object, roles: Roles) -> bool:
+    return inspect.isclass(value) and issubclass(value, roles)
 
 
 def _import(path: Path) -> ModuleType:
@@ -74,6 +92,18 @@ def _import(path: Path) -> ModuleType:
     return sys.modules[name]
 
 
+def find_metric(typed: str | None, variables: Iterable[Hashable]) -> str | None:
+    """The variable that a user means. None stands for the default score."""
+    if typed is None:
+        return None
+    names = [str(name) for name in variables if name not in ("q", "v", "visits")]
+    if name := matching_name(typed, names):
+        return name
+    if name := matching_name(typed, BY_NAME):
+        raise BatchqError(f"the metric {name} is not recorded: the sweep needs --record {name}")
+    raise unknown("metric", typed, names)
+
+
 def command() -> None:
     """Show the built-in worlds and learners, with their fields and defaults."""
     console = Console(markup=False, highlight=False)
@@ -81,9 +111,10 @@ def command() -> None:
     for title, role in roles.items():
         table = Table(title, "what it is", "fields", box=None, padding=(0, 1, 1, 1))
         table.columns[0].no_wrap = True
-        for name, cls in built_in((role,)).items():
+        for name, cls in built_in(role).items():
             fields = [f"{field}={cls.default(field)}" for field in cls.__fields__]
-            table.add_row(name, inspect.cleandoc(cls.__doc__ or "").partition("\n")[0], " ".join(fields))
+            first_line = inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
+            table.add_row(name, first_line, " ".join(fields))
         console.print(table)
     console.print("Set a world's field with --world slip=0.1, and a learner's with --set ties=last.")
     console.print("Set a schedule's with --alpha visit-decay --set alpha.power=0.8.")

@@ -2,6 +2,7 @@
 
 import inspect
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +11,20 @@ import numpy as np
 from batchq import worlds
 from batchq.api.errors import BatchqError, unknown
 from batchq.api.fields import Axis
-from batchq.cli.catalogue import bare
+from batchq.api.world import World
+from batchq.cli.catalogue import matching_name
 from batchq.cli.values import Repeated, parse
 from batchq.worlds.importers.files import WORKBOOKS
 
 _KINDS = "a table (.csv, .tsv), arrays (.npz), a map (.txt, .map), an experiment (.toml), and file.py:Class"
 
 
-def load_world(table: dict[str, Any], folder: Path) -> Any:
+def load_world(table: dict[str, Any], folder: Path) -> World | None:
     """The world that a table's `name` points to, with the rest as its options. None if the name is a class's."""
-    name, options = str(table.get("name")), {key: x for key, x in table.items() if key != "name"}
+    name = str(table.get("name"))
+    options = {key: value for key, value in table.items() if key != "name"}
     if name.lower().startswith(("gymnasium:", "gym:")):
-        options = {key.replace("-", "_"): _value(key, x) for key, x in options.items()}
+        options = {key.replace("-", "_"): _parsed(key, value) for key, value in options.items()}
         return worlds.from_gymnasium(name.partition(":")[2], **options)
     path = folder / Path(name).expanduser()
     suffix = path.suffix.lower()
@@ -30,39 +33,48 @@ def load_world(table: dict[str, Any], folder: Path) -> Any:
     if suffix in (".txt", ".map"):
         return _call(worlds.from_map, [path], options)
     if suffix == ".npz":
-        return _call(worlds.from_arrays, [], _arrays(path) | options)
-    if ".py" not in name and (suffix[1:].isalnum() or (path.is_file() and "/" in name)):
+        return _call(worlds.from_arrays, [], _read_arrays(path) | options)
+    looks_like_a_file = suffix[1:].isalnum() or (path.is_file() and "/" in name)
+    if looks_like_a_file and ".py" not in name:
         raise BatchqError(f"{name} is a kind of file that batchq does not read. It reads {_KINDS}")
     return None
 
 
-def _value(name: str, value: Any) -> Any:
+def _parsed(name: str, value: Any) -> Any:
     if isinstance(value, Repeated):
         return value.parsed(name)
     if isinstance(value, dict) and value.keys() == {"axis", "values"}:
         return Axis(value["axis"], value["values"])
     if isinstance(value, dict):
-        return {key: _value(key, item) for key, item in value.items()}
+        return {key: _parsed(key, item) for key, item in value.items()}
     return parse(name, value) if isinstance(value, str) else value
 
 
-def _call(reader: Any, given: list[Any], options: dict[str, Any], as_typed: tuple[str, ...] = ()) -> Any:
+def _call(
+    importer: Callable[..., World], arguments: list[Path], options: dict[str, Any], as_typed: tuple[str, ...] = ()
+) -> World:
     """The options `as_typed` are names, which are not read as numbers or lists."""
-    known, keywords = {bare(name): name for name in list(inspect.signature(reader).parameters)[len(given) :]}, {}
+    parameters = list(inspect.signature(importer).parameters)[len(arguments) :]
+    keywords = {}
     for key, value in options.items():
-        if bare(key) not in known:
-            raise unknown("option of this world", key, known.values())
-        name = known[bare(key)]
-        is_a_name = name in as_typed and not (isinstance(value, str) and value.lstrip().startswith("{"))
-        if is_a_name and isinstance(value, Repeated):
+        name = matching_name(key, parameters)
+        if name is None:
+            raise unknown("option of this world", key, parameters)
+        is_json = isinstance(value, str) and value.lstrip().startswith("{")
+        if name not in as_typed or is_json:
+            keywords[name] = _parsed(name, value)
+        elif isinstance(value, Repeated):
             raise BatchqError(f"{name} is given twice, and cannot be swept")
-        keywords[name] = value if is_a_name else _value(name, value)
-    if isinstance(columns := keywords.get("columns"), dict):
-        keywords["columns"] = {role: None if str(x).lower() == "none" else x for role, x in columns.items()}
-    return reader(*given, **keywords)
+        else:
+            keywords[name] = value
+
+    columns = keywords.get("columns")
+    if isinstance(columns, dict):
+        keywords["columns"] = {role: None if str(name).lower() == "none" else name for role, name in columns.items()}
+    return importer(*arguments, **keywords)
 
 
-def _arrays(path: Path) -> dict[str, Any]:
+def _read_arrays(path: Path) -> dict[str, Any]:
     try:
         with np.load(path) as file:
             arrays = {name.upper() if len(name) == 1 else name: file[name] for name in file}

@@ -1,12 +1,35 @@
-"""Tables on a terminal. What users named stays text, and a row stays on one line."""
+"""Tables and summaries on a terminal."""
 
+import textwrap
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+MAX_CELLS = 60  # a larger grid shows only its best cells
+BEST_CELLS = 20
 
 
 def print_table(headings: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
+    """As plain text: nothing in a user's label is read as markup, and a row is never wrapped."""
     lines = [list(map(str, line)) for line in (headings, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     print()
     for line in lines:
         print("  " + "   ".join(text.rjust(width) for text, width in zip(line, widths, strict=True)).rstrip())
     print()
+
+
+def print_summary(result: "xr.Dataset", metric: str | None, maximize: bool | None, seconds: float) -> None:
+    """The table of cells, the conclusion, and the size of the sweep."""
+    from batchq.analysis import summary
+    from batchq.stats.metrics import score_of
+
+    score = score_of(result, metric, maximize)
+    title, headings, rows = summary.table(score, MAX_CELLS, BEST_CELLS)
+    print(f"\n{title}:")
+    print_table(headings, rows)
+    for sentence in summary.conclusion(score):
+        print(textwrap.fill(sentence, 110, break_on_hyphens=False))
+    print(f"\n{result['mean_reward'].size:,} runs, {int(result['steps_run'].sum()):,} steps, {seconds:.1f} s")

@@ -2,17 +2,21 @@
 
 import io
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from typer import Argument, Option
+from typer.models import OptionInfo
 
 import batchq as bq
-from batchq.cli.catalogue import find
-from batchq.cli.scoring import MAXIMIZE_HELP, METRIC_HELP, metric_named
+from batchq.cli.catalogue import MAXIMIZE_HELP, METRIC_HELP, find_class, find_metric, matching_name
 from batchq.cli.values import assignments, parse
 from batchq.store import netcdf
+from batchq.store.cells import select
 from batchq.store.files import Destination
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 Result = Annotated[Path, Argument(metavar="RESULT", help="A file that `batchq sweep --out` wrote.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Let --out replace a file.")]
@@ -20,16 +24,15 @@ Metric = Annotated[str | None, Option(metavar="NAME", help=METRIC_HELP, show_def
 Maximize = Annotated[bool | None, Option("--maximize/--minimize", help=MAXIMIZE_HELP, show_default=False)]
 
 
-def _out(ending: str) -> Any:
-    return Option(metavar="FILE", help=f"Default: the result's name, with {ending}.", show_default=False)
+def _out_option(suffix: str) -> OptionInfo:
+    return Option(metavar="FILE", help=f"Default: the result's name, with {suffix}.", show_default=False)
 
 
-def _own(role: str) -> Any:
+def _class_option(role: str) -> OptionInfo:
     return Option(metavar="FILE.PY:CLASS", help=f"Your own {role}, if runs must be run again. Its file is run.")
 
 
-def _beside(result: Path, out: str | None, ending: str) -> str:
-    out = out or str(result.with_suffix(ending))
+def _checked_out(out: str, result: Path) -> str:
     if Path(out).exists() and result.exists() and Path(out).samefile(result):
         raise bq.BatchqError(f"--out {out} is the result itself")
     return out
@@ -37,45 +40,50 @@ def _beside(result: Path, out: str | None, ending: str) -> str:
 
 def report(
     result: Result,
-    out: Annotated[str | None, _out(".html")] = None,
+    out: Annotated[str | None, _out_option(".html")] = None,
     metric: Metric = None,
     maximize: Maximize = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write one self-contained HTML page: the conclusion, plots, and the table of cells."""
-    stored, out = bq.load(result), _beside(result, out, ".html")
-    bq.report(stored, out, metric=metric_named(metric, stored), maximize=maximize, overwrite=overwrite)
+    stored = bq.load(result)
+    out = _checked_out(out or str(result.with_suffix(".html")), result)
+    bq.report(stored, out, metric=find_metric(metric, stored), maximize=maximize, overwrite=overwrite)
     print(f"Saved {out}")
 
 
 def export(
     result: Result,
-    out: Annotated[str | None, _out(".csv")] = None,
+    out: Annotated[str | None, _out_option(".csv")] = None,
     curves: Annotated[bool, Option("--curves", help="A row for each window of each run.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a tidy CSV file, with a row for each run."""
-    bq.to_csv(bq.load(result), out := _beside(result, out, ".csv"), curves=curves, overwrite=overwrite)
+    stored = bq.load(result)
+    out = _checked_out(out or str(result.with_suffix(".csv")), result)
+    bq.to_csv(stored, out, curves=curves, overwrite=overwrite)
     print(f"Saved {out}")
 
 
 def merge(
     results: Annotated[list[Path], Argument(metavar="RESULTS", help="Files of one experiment, with different seeds.")],
     out: Annotated[str, Option(metavar="FILE", help="The netCDF file to write.", show_default=False)],
-    world: Annotated[str | None, _own("world")] = None,
-    learner: Annotated[str | None, _own("learner")] = None,
+    world: Annotated[str | None, _class_option("world")] = None,
+    learner: Annotated[str | None, _class_option("learner")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Join results that differ only in their seeds, such as those of a job array."""
-    own_world: Any = world and find(world, (bq.World,), "world", Path())
-    own_learner: Any = learner and find(learner, (bq.Learner,), "learner", Path())
-    with bq.merge(results, out, overwrite=overwrite, world=own_world, learner=own_learner) as merged:
+    world_class = find_class(world, bq.World, "world") if world else None
+    learner_class = find_class(learner, bq.Learner, "learner") if learner else None
+    with bq.merge(results, out, overwrite=overwrite, world=world_class, learner=learner_class) as merged:
         seeds = merged.seed.values
+
+    message = f"Saved {out}: {seeds.size:,} seeds, from {seeds[0]} to {seeds[-1]}"
     absent = int(seeds[-1] - seeds[0]) + 1 - seeds.size
-    gaps = (
-        f", but {absent:,} in between are absent, such as {seeds[np.argmax(np.diff(seeds) > 1)] + 1}" if absent else ""
-    )
-    print(f"Saved {out}: {seeds.size:,} seeds, from {seeds[0]} to {seeds[-1]}{gaps}")
+    if absent:
+        first_absent = seeds[np.argmax(np.diff(seeds) > 1)] + 1
+        message += f", but {absent:,} in between are absent, such as {first_absent}"
+    print(message)
 
 
 def replay(
@@ -95,42 +103,46 @@ def replay(
     overwrite: Overwrite = False,
 ) -> None:
     """Rerun one run with every step recorded, check that it ends in the stored table, and draw it."""
-    from matplotlib.figure import Figure
-
-    from batchq.cli.catalogue import bare
     from batchq.stats.metrics import score_of
-    from batchq.store.cells import select
 
-    stored, given = bq.load(result), {"alpha": alpha, "epsilon": epsilon, "gamma": gamma}
-    where = {name: parse(name, text) for name, text in (*given.items(), *assignments("--at", at)) if text is not None}
-    own: dict[str, Any] = {"world": find(world, (bq.World,), "world", Path())} if world else {}
+    stored = bq.load(result)
+    picks = [("alpha", alpha), ("epsilon", epsilon), ("gamma", gamma), *assignments("--at", at)]
+    where = {name: parse(name, text) for name, text in picks if text is not None}
+    world_class = find_class(world, bq.World, "world") if world else None
+    learner_class = None
     if learner and ".py:" in learner:
-        own["learner"] = find(learner, (bq.Learner,), "learner", Path())
+        learner_class = find_class(learner, bq.Learner, "learner")
     elif learner:
         labels = stored.coords["learner"].values.ravel().tolist() if "learner" in stored.coords else []
-        where["learner"] = (
-            learner if learner in labels else next((x for x in labels if bare(x) == bare(learner)), learner)
-        )
-    chosen = select(stored, where)
-    rest, why = {"seed": parse("seed", seed)}, ""
-    if seed == "worst":
-        score = score_of(chosen, metric_named(metric, stored), maximize)
-        rest, why = bq.stats.worst(chosen, score), f"\nIt is the worst run by {score.title}."
+        where["learner"] = matching_name(learner, labels, default=learner)
 
-    out = _beside(result, out or f"{result.with_suffix('')}-seed{rest['seed']}.png", "")
-    destination, kind, content = (
-        Destination(out, overwrite, netcdf.check_replaceable_by_a_view),
-        Path(out).suffix[1:].lower(),
-        io.BytesIO(),
-    )
-    if kind not in ("png", "pdf", "svg", "nc"):
-        raise bq.BatchqError(f"--out must end in .png, .pdf, .svg or .nc, got {out}")
-    trace = bq.replay(select(chosen, rest), **own)
-    if kind == "nc":
-        destination.write(trace.to_netcdf(engine="h5netcdf"))
+    candidates = select(stored, where)
+    if seed == "worst":
+        score = score_of(candidates, find_metric(metric, stored), maximize)
+        run = bq.stats.worst(candidates, score)
     else:
-        figure = Figure(figsize=(11, 7), layout="constrained")
-        bq.plot.run(trace, ax=figure.subplots(3, 3, sharex="col", sharey="row"))
-        figure.savefig(content, format=kind, dpi=130)
-        destination.write(content.getvalue())
-    print(f"{trace.title}{why}\nIts {trace.time.size:,} steps end as the stored run did.\nSaved {out}")
+        run = {"seed": parse("seed", seed)}
+
+    out = _checked_out(out or f"{result.with_suffix('')}-seed{run['seed']}.png", result)
+    destination = Destination(out, overwrite, netcdf.check_replaceable_by_a_view)
+    file_format = Path(out).suffix[1:].lower()
+    if file_format not in ("png", "pdf", "svg", "nc"):
+        raise bq.BatchqError(f"--out must end in .png, .pdf, .svg or .nc, got {out}")
+    trace = bq.replay(select(candidates, run), world=world_class, learner=learner_class)
+    destination.write(trace.to_netcdf(engine="h5netcdf") if file_format == "nc" else _picture(trace, file_format))
+
+    print(trace.title)
+    if seed == "worst":
+        print(f"It is the worst run by {score.title}.")
+    print(f"Its {trace.time.size:,} steps end as the stored run did.")
+    print(f"Saved {out}")
+
+
+def _picture(trace: "xr.Dataset", file_format: str) -> bytes:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(11, 7), layout="constrained")
+    bq.plot.run(trace, ax=figure.subplots(3, 3, sharex="col", sharey="row"))
+    content = io.BytesIO()
+    figure.savefig(content, format=file_format, dpi=130)
+    return content.getvalue()

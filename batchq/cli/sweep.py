@@ -1,25 +1,40 @@
 """`batchq sweep`."""
 
 import contextlib
+import os
+import sys
+import tempfile
 import time
 import warnings
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
+from typer.models import OptionInfo
 
 from batchq.api.errors import BatchqError, RunWarning
-from batchq.cli.scoring import MAXIMIZE_HELP, METRIC_HELP, metric_named, metrics_of_a_sweep
+from batchq.api.scoring import STANDARD
+from batchq.cli.catalogue import MAXIMIZE_HELP, METRIC_HELP, find_metric
+from batchq.cli.printing import print_summary
 from batchq.cli.spec import DEFAULT_LEARNER, OPTIONS, Spec, Target, assign_all
-from batchq.cli.summary import keep_the_runs, print_summary
 from batchq.cli.values import assignments
 from batchq.sweeps.estimate import estimate
+from batchq.sweeps.exact_metrics import BY_NAME
 from batchq.sweeps.sweep import sweep
 
-GRID, RUNS, OUTPUT, SCORE, MACHINE = "The grid", "The runs", "What is kept", "The score", "The machine"
+if TYPE_CHECKING:
+    import xarray as xr
+
+# The panels of --help.
+GRID = "The grid"
+RUNS = "The runs"
+OUTPUT = "What is kept"
+SCORE = "The score"
+MACHINE = "The machine"
+
 CONNECT_SECONDS = 15
 
 
-def _flag(panel: str, metavar: str, text: str, *names: str) -> Any:
+def _flag(panel: str, metavar: str, text: str, *names: str) -> OptionInfo:
     return Option(*names, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
 
 
@@ -89,34 +104,66 @@ def command(
     """
     flags = dict(locals())
     flags["record"] = ",".join(record) if record else None
-    spec = Spec(target)
+    spec = Spec.read(target)
     spec.options |= {name: flags[name] for name in OPTIONS if flags[name] is not None}
     if learner is not None:
         spec.choose_learners([name.strip() for name in ",".join(learner).split(",")])
     assign_all(spec.world, assignments("--world", world))
-    common = [(name, text) for name in ("alpha", "epsilon", "gamma") for text in flags[name] or ()]
+    learner_fields = [(name, text) for name in ("alpha", "epsilon", "gamma") for text in flags[name] or ()]
+    learner_fields += assignments("--set", settings)
     for table in spec.learners:
-        assign_all(table, common + assignments("--set", settings))
+        assign_all(table, learner_fields)
+    _run(spec, scheduler, dry_run, overwrite, progress)
 
-    the_world, the_learner, options = spec.make_world(), spec.make_learner(), spec.make_options()
-    scoring: dict[str, Any] = {name: options.pop(name) for name in ("metric", "maximize") if name in options}
-    scoring["metric"] = metric_named(scoring.get("metric"), metrics_of_a_sweep(options.get("record", ())))
-    options |= {"overwrite": overwrite, "progress": progress}
-    began = time.perf_counter()
+
+def _run(spec: Spec, scheduler: str | None, dry_run: bool, overwrite: bool, progress: bool) -> None:
+    world = spec.make_world()
+    learner = spec.make_learner()
+    options = spec.make_options()
+    options.update(overwrite=overwrite, progress=progress)
+    metric = find_metric(options.pop("metric", None), _possible_metrics(options.get("record", [])))
+    maximize = options.pop("maximize", None)
+
+    start = time.perf_counter()
     with _connected(scheduler) as client, warnings.catch_warnings():
         warnings.simplefilter("ignore", RunWarning)  # the summary says the same
         if dry_run:
-            print(needs := estimate(the_world, the_learner, **options, executor=client))
+            needs = estimate(world, learner, **options, executor=client)
+            print(needs)
             if needs.refusal:
                 raise BatchqError(needs.refusal)
             return
-        result = sweep(the_world, the_learner, **options, executor=client)
+        result = sweep(world, learner, **options, executor=client)
+    seconds = time.perf_counter() - start
+
+    out = options.get("out")
     try:
-        print_summary(result, the_world, the_learner, time.perf_counter() - began, scoring)
+        learners = learner.values() if isinstance(learner, dict) else [learner]
+        for component in (world, *learners):
+            print(repr(component))
+        print_summary(result, metric, maximize, seconds)
     except Exception:
-        keep_the_runs(result, options.get("out"))
+        path = _save_to_a_new_file(result) if out is None else out
+        print(f"The summary failed, but the runs are saved in {path}", file=sys.stderr)
         raise
-    print(f"Saved {options['out']}" if "out" in options else "Not saved: add --out FILE.nc to keep the result.")
+    print("Not saved: add --out FILE.nc to keep the result." if out is None else f"Saved {out}")
+
+
+def _possible_metrics(record: list[Any]) -> list[str]:
+    """The variables that the result may have, so that a mistyped metric is caught before the work."""
+    recorded: list[Any] = []
+    for item in record:
+        recorded += item if isinstance(item, dict) else [item]
+    return [name for name in STANDARD if name not in BY_NAME or name in recorded]
+
+
+def _save_to_a_new_file(result: "xr.Dataset") -> str:
+    """In the current folder if that is writable, and otherwise in the temporary one."""
+    folder = os.curdir if os.access(os.curdir, os.W_OK) else None
+    handle, path = tempfile.mkstemp(suffix=".nc", prefix="batchq-runs-", dir=folder)
+    with open(handle, "wb") as file:
+        file.write(result.to_netcdf(engine="h5netcdf"))
+    return path
 
 
 def _connected(address: str | None) -> contextlib.AbstractContextManager:

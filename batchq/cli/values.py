@@ -8,8 +8,8 @@ from typing import Any
 from batchq.api.errors import BatchqError
 from batchq.worlds.importers.numerals import number
 
-_WORDS = {"true": True, "false": False, "none": None}
-_SUFFIXES = {"k": 3, "K": 3, "M": 6, "G": 9, "B": 9}
+_CONSTANTS = {"true": True, "false": False, "none": None}
+_POWERS_OF_TEN = {"k": 3, "K": 3, "M": 6, "G": 9, "B": 9}
 _COUNTS = ("steps", "episodes", "max_episode_steps", "horizon", "threads", "seed")  # which never take a list
 _WHOLE = (*_COUNTS, "seeds", "windows")
 
@@ -36,8 +36,9 @@ def parse(name: str, text: str, whole: bool = False) -> Any:
     is_bracketed = text[:1] + text[-1:] in ("[]", "()")
     items = [item.strip() for item in (text[1:-1] if is_bracketed else text).split(",")]
     _check_separators(name, text, items, whole or name in _WHOLE)
-    values = [_one(item) for item in items if item]
-    return values[0] if len(items) == len(values) == 1 and not is_bracketed else values
+    values = [_scalar(item) for item in items if item]
+    is_one_value = len(items) == len(values) == 1 and not is_bracketed
+    return values[0] if is_one_value else values
 
 
 def _check_separators(name: str, text: str, items: list[str], whole: bool) -> None:
@@ -54,8 +55,8 @@ def _check_separators(name: str, text: str, items: list[str], whole: bool) -> No
 
 
 def _range(name: str, text: str) -> range:
-    bounds = [_one(bound.strip()) for bound in text.split(":")]
-    if len(bounds) == 2 and all(isinstance(x, int | float) and x % 1 == 0 for x in bounds):
+    bounds = [_scalar(bound.strip()) for bound in text.split(":")]
+    if len(bounds) == 2 and all(isinstance(bound, int | float) and bound % 1 == 0 for bound in bounds):
         values = range(*map(int, bounds))
         if values.stop - values.start > 1 or name == "seeds":
             return values
@@ -65,36 +66,42 @@ def _range(name: str, text: str) -> range:
     )
 
 
-def _one(text: str) -> Any:
+def _scalar(text: str) -> Any:
     with contextlib.suppress(ValueError):
         return int(text)
+    exponent = _POWERS_OF_TEN.get(text[-1:])
     with contextlib.suppress(ValueError):
-        return number(f"{text[:-1]}e{_SUFFIXES[text[-1]]}" if text[-1:] in _SUFFIXES else text)
-    return _WORDS.get(text.lower(), text)
+        return number(f"{text[:-1]}e{exponent}" if exponent else text)
+    return _CONSTANTS.get(text.lower(), text)
 
 
 def _looks_numeric(text: str) -> bool:
     return bool(re.match(r"\s*[-+.\N{MINUS SIGN}]*\d", text))
 
 
-def check_is_a_name(name: str, value: Any) -> None:
-    """For text where a number or a name may stand: a slip in a number is not told about names."""
+def check_not_a_mistyped_number(name: str, value: object) -> None:
+    """Where a number or a name may stand, text that starts like a number gets an error about numbers."""
     if isinstance(value, str) and _looks_numeric(value):
         raise BatchqError(f"{name}: {value!r} is not a number. Write 0.25, 1e-3, 25%, 1/4 or 10k, with commas between")
 
 
 def assignments(flag: str, texts: list[str] | None) -> list[tuple[str, str]]:
     """The names and values of a repeated `--flag name=value`."""
-    pairs = [text.partition("=") for text in texts or []]
-    for name, equals, _ in pairs:
+    pairs = []
+    for text in texts or []:
+        name, equals, value = text.partition("=")
         if not equals:
             raise BatchqError(f"{flag} takes name=value, to set one field; got {name!r}")
-    return [(name.strip(), value) for name, _, value in pairs]
+        pairs.append((name.strip(), value))
+    return pairs
 
 
 class Repeated(tuple[str, ...]):
     """The texts of a field that is set several times. Together they make an axis."""
 
     def parsed(self, name: str, whole: bool = False) -> list[Any]:
-        values = (parse(name, text, whole) for text in self)
-        return [item for value in values for item in (value if isinstance(value, list | range) else [value])]
+        values: list[Any] = []
+        for text in self:
+            value = parse(name, text, whole)
+            values += value if isinstance(value, list | range) else [value]
+        return values

@@ -1,7 +1,7 @@
 """Plots of a result. Each draws on `ax`, or on a new figure, and returns the axes."""
 
-from batchq.plot.grids import heatmap, sensitivity, variance
 from batchq.plot.runs import curves, distribution
+from batchq.plot.settings import heatmap, sensitivity, variance
 from batchq.plot.tables import policy, q_table
 from batchq.plot.trace import run
 

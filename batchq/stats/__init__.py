@@ -1,11 +1,11 @@
-"""Statistics of a result. Runs are paired by seed, and none is dropped in silence.
+"""Statistics of a result. Runs are paired by seed, and a failed run is never left out silently.
 
 `metric` is a variable's name, a DataArray made from the result, or None for the default score. `maximize` says
 whether more of it is better, where that is not what the variable itself says.
 """
 
-from batchq.stats.choosing import Best, best, compare, seeds_needed
-from batchq.stats.describing import summary, troubles, variance, worst
+from batchq.stats.comparisons import Best, best, compare, seeds_needed
+from batchq.stats.descriptive import summary, troubles, variance, worst
 from batchq.stats.greedy import policies
 from batchq.stats.intervals import Interval, bootstrap_interval, seeds_for_tolerance, tolerance_interval
 from batchq.stats.metrics import scores

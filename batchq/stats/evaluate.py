@@ -1,16 +1,20 @@
-"""`evaluate`: what a policy is worth, exactly. Or every policy that a sweep has learned."""
+"""`evaluate`: the exact value of a policy, or of every policy that a sweep has learned."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from batchq.api.errors import BatchqError
 from batchq.api.fields import Axis, probability
 from batchq.api.world import World
 from batchq.exact import policies, search
+from batchq.exact.model import Model
 from batchq.exact.solve import Solution, checked_horizon
 from batchq.learners.exploration import FixedPolicy
 from batchq.step.program import check_role
@@ -21,42 +25,53 @@ from batchq.store.experiment import Experiment
 from batchq.store.layout import LABELS
 from batchq.sweeps.capacity import check_memory
 
+_RUNS_AT_ONCE = 4096
+
 
 class Evaluation:
-    """Each quantity is computed when it is first read. For a sweep's result, each is a DataArray over its runs."""
+    """What `evaluate` returns: `q`, `v`, `start_value`, `reward_rate` and `p_terminated`.
 
-    def __init__(self, measure: Callable[[str], Any]) -> None:
-        self._measure = functools.cache(measure)
+    Each is computed when it is first read. For one policy it is an array or a float, and for a sweep's result it is
+    a DataArray over the runs.
+    """
+
+    def __init__(self, compute: Callable[[str], np.ndarray | float | xr.DataArray]) -> None:
+        self._compute = functools.cache(compute)
 
     @property
     def q(self) -> Any:
         """Q(s, a) = r(s, a) + gamma E[V(s')], with rows as in a `Solution`."""
-        return self._measure("q")
+        return self._compute("q")
 
     @property
     def v(self) -> Any:
         """The expected discounted return from each state. At gamma = 1, it can be infinite."""
-        return self._measure("v")
+        return self._compute("v")
 
     @property
     def start_value(self) -> Any:
-        return self._measure("start_value")
+        """The expected discounted return from the start of an episode."""
+        return self._compute("start_value")
 
     @property
     def reward_rate(self) -> Any:
         """Long-run reward per step, with episodes cut off at the horizon or else at the world's own limit."""
-        return self._measure("reward_rate")
+        return self._compute("reward_rate")
 
     @property
     def p_terminated(self) -> Any:
         """The probability that the first episode terminates, within the horizon if there is one."""
-        return self._measure("p_terminated")
+        return self._compute("p_terminated")
 
 
 def evaluate(
-    world: World, policy: Any, gamma: Any = None, epsilon: Any = None, horizon: int | None = None
+    world: World,
+    policy: ArrayLike | FixedPolicy | Solution | xr.Dataset,
+    gamma: float | xr.DataArray | None = None,
+    epsilon: float | xr.DataArray | None = None,
+    horizon: int | None = None,
 ) -> Evaluation:
-    """Solve the Bellman equation of a policy.
+    """Solve the Bellman equation of a policy, for its `q`, `v`, `start_value`, `reward_rate` and `p_terminated`.
 
     >>> import batchq as bq
     >>> round(bq.evaluate(bq.worlds.Track(slip=0), [2] * 10).reward_rate, 9)  # always up
@@ -78,120 +93,174 @@ def evaluate(
     if epsilon is None:
         epsilon = policy.epsilon if isinstance(policy, Solution) else 0
     if isinstance(policy, xr.Dataset):
-        return Evaluation(_Runs(world, policy, gamma, epsilon, horizon).measure)
+        return Evaluation(_GreedyPolicies.of(world, policy, gamma, epsilon, horizon).compute)
+
     if isinstance(policy, xr.DataArray) and {"state", "action"} <= set(policy.dims) and policy.name == "q":
         raise BatchqError("policy is a table of Q values: pass the whole result, as in result.sel(seed=0)")
-
     if isinstance(policy, Solution) and policy.policies is not None:
         raise BatchqError(
             "a solution for a horizon changes its policy as time runs out, and its start_value says what that is "
             "worth. To play its first policy throughout, pass solution.policy"
         )
 
-    gammas, epsilons = np.array([probability("gamma", gamma)]), np.array([probability("epsilon", epsilon)])
+    gammas = np.array([probability("gamma", gamma)])
+    epsilons = np.array([probability("epsilon", epsilon)])
     model = search.model(world, whole=True)
     if isinstance(policy, FixedPolicy) and policy.policy is None:
         weights = model.uniform
     else:
         table = policy.policy if isinstance(policy, Solution | FixedPolicy) else policy
         weights = policies.from_array(model, table, solved=isinstance(policy, Solution))
-    one = policies.Policies(model, policies.explored(model, weights[None], epsilons), gammas, horizon)
+    batch_of_one = policies.Policies(model, policies.explored(model, weights[None], epsilons), gammas, horizon)
 
-    def measure(name: str) -> Any:
-        (value,) = getattr(one, name)()
+    def compute(name: str) -> np.ndarray | float:
+        (value,) = getattr(batch_of_one, name)()
         return value if value.ndim else float(value)
 
-    return Evaluation(measure)
+    return Evaluation(compute)
 
 
-class _Runs:
-    """The runs of a result in one flat row, in groups that share a world and a tie rule."""
+class _Group(NamedTuple):
+    """Runs that share a world and a tie rule."""
 
-    def __init__(self, world: World, result: xr.Dataset, gamma: Any, epsilon: Any, horizon: int | None) -> None:
+    model: Model
+    tie_rule: dict[str, Any]
+    runs: np.ndarray
+
+
+@dataclass(frozen=True)
+class _GreedyPolicies:
+    """Those of a result's runs. `runs` has their shape and coordinates, and the arrays have a row for each."""
+
+    runs: xr.DataArray
+    tables: np.ndarray
+    gamma: np.ndarray
+    epsilon: np.ndarray
+    horizon: int | None
+    groups: list[_Group]
+
+    @classmethod
+    def of(
+        cls,
+        world: World,
+        result: xr.Dataset,
+        gamma: float | xr.DataArray,
+        epsilon: float | xr.DataArray,
+        horizon: int | None,
+    ) -> "_GreedyPolicies":
         check_role(world, World)
         if "q" not in result or not {"state", "action"} <= set(result.q.dims):
             raise BatchqError("the result has no Q tables to act on: it needs keep_q=True, and a learner of Q")
         if result.q.size == 0:
             raise BatchqError("the result holds no runs")
         q = result.q.transpose(..., "state", "action")
-        self.runs, self.tables = q.isel(state=0, action=0, drop=True), q.values.reshape(-1, *q.shape[-2:])
-        self.gamma, self.epsilon = self._numbers("gamma", gamma), self._numbers("epsilon", epsilon)
-        self.horizon = horizon
+        runs = q.isel(state=0, action=0, drop=True)
+        tables = q.values.reshape(-1, *q.shape[-2:])
+        gammas = _probability_of_each_run("gamma", gamma, runs)
+        epsilons = _probability_of_each_run("epsilon", epsilon, runs)
+        _check_has_the_axes(world, result)
 
-        experiment = Experiment.of(result.attrs)
-        for name in stored.world_settings(result):
-            if not {name, name.removeprefix("world_")} & set(map("_".join, world.axes())):
-                raise BatchqError(
-                    f"the result holds several values of the world's {name}: to value each run in its own "
-                    "world, give the world the same list, or select one value and give the world that value"
-                )
-        own = [self._own(path, axis) for path, axis in world.axes().items()]
-        groups: dict[tuple, list[int]] = {}
-        learners = (self._labels("learner", name) for name in ("learner", "ties"))
-        for run, key in enumerate(zip(*learners, *own, strict=True)):
-            groups.setdefault(key, []).append(run)
-        self.groups, limit = [], experiment.max_episode_steps
-        for (label, ties, *values), members in groups.items():
-            one_world = world.at(dict(zip(world.axes(), values, strict=True)))
+        max_episode_steps = Experiment.of(result.attrs).max_episode_steps
+        groups = []
+        for (label, ties, *settings), members in _runs_by_world_and_tie_rule(runs, world).items():
+            one_world = world.at(dict(zip(world.axes(), settings, strict=True)))
             _check_labels(one_world, q)
-            model = search.model(one_world, limit, whole=True)
-            if model.n_states > q.shape[-2] or model.n_actions > q.shape[-1]:
-                raise BatchqError(f"the result's tables, {q.shape[-2:]}, are too small for this {model.name}")
-            padding = self.tables[members[0], model.n_states :], self.tables[members[0], :, model.n_actions :]
-            if not all(np.isnan(part).all() for part in padding):
-                raise BatchqError(f"the result's tables, {q.shape[-2:]}, are too large for this {model.name}")
-            self.groups.append((model, _tie_fields(result, label, ties), np.array(members)))
+            model = search.model(one_world, max_episode_steps, whole=True)
+            _check_size(model, tables[members[0]])
+            groups.append(_Group(model, _tie_rule(result, label, ties), np.array(members)))
+        return cls(runs, tables, gammas, epsilons, horizon, groups)
 
-    def _labels(self, owner: str, field: str) -> list[Any]:
-        """Each run's label for a field, or None where the field was not swept."""
-        values = stored.coordinate(self.runs, owner, field)
-        return [None] * self.runs.size if values is None else flat(values, self.runs).tolist()
-
-    def _own(self, path: tuple[str, ...], axis: Axis) -> list[Any]:
-        """Each run's value of one of the world's swept fields."""
-        labels = self._labels("world", "_".join(path))
-        values = {label: stored.value_of(label, axis, f"the world's {'.'.join(path)}") for label in set(labels)}
-        return [values[label] for label in labels]
-
-    def _numbers(self, name: str, value: Any) -> np.ndarray:
-        if not isinstance(value, xr.DataArray):
-            return np.full(self.runs.size, probability(name, value))
-        if not set(value.dims) <= set(self.runs.dims):
-            raise BatchqError(f"{name} has dimensions {value.dims}, and the result's runs have {self.runs.dims}")
-        numbers = flat(xr.align(value, self.runs, join="right")[0], self.runs).astype(float)
-        for number in np.unique(numbers):
-            probability(name, number)
-        return numbers
-
-    def measure(self, name: str) -> xr.DataArray:
+    def compute(self, name: str) -> xr.DataArray:
+        """One quantity of an `Evaluation`. The tables of smaller worlds are padded with NaN."""
+        models = [group.model for group in self.groups]
+        n_rows = max(model.size if model.hidden else model.n_states for model in models)
         dims = {"q": ("state", "action"), "v": ("state",)}.get(name, ())
-        rows = max(model.size if model.hidden else model.n_states for model, *_ in self.groups)
-        shape = (rows, self.tables.shape[-1])[: len(dims)]
-        check_memory(self.runs.size, 16 * int(np.prod(shape)))
+        shape = (n_rows, self.tables.shape[-1])[: len(dims)]
+        check_memory(self.runs.size, 16 * math.prod(shape))
+
         values = np.full((self.runs.size, *shape), np.nan)
-        for model, fields, members in self.groups:
-            greedy = policies.Greedy(model, name, self.horizon, fields)
-            for part in np.array_split(members, -(-members.size // 4096)):
-                found = greedy(self.tables[part], self.gamma[part], self.epsilon[part])
-                values[part, *map(slice, found.shape[1:])] = found  # type: ignore[index]
-        coordinates = {**self.runs.coords, **{dim: np.arange(size) for dim, size in zip(dims, shape, strict=True)}}
+        for model, tie_rule, runs in self.groups:
+            evaluate_greedy = policies.Greedy(model, name, self.horizon, tie_rule)
+            for part in np.array_split(runs, math.ceil(runs.size / _RUNS_AT_ONCE)):
+                found = evaluate_greedy(self.tables[part], self.gamma[part], self.epsilon[part])
+                unpadded = [slice(size) for size in found.shape[1:]]
+                values[part, *unpadded] = found  # type: ignore[index]
+
+        coordinates: dict[Hashable, ArrayLike] = dict(self.runs.coords)
+        for dim, size in zip(dims, shape, strict=True):
+            coordinates[dim] = np.arange(size)
         return xr.DataArray(values.reshape(self.runs.shape + shape), coordinates, (*self.runs.dims, *dims), name)
+
+
+def _probability_of_each_run(name: str, value: float | xr.DataArray, runs: xr.DataArray) -> np.ndarray:
+    if not isinstance(value, xr.DataArray):
+        return np.full(runs.size, probability(name, value))
+    if not set(value.dims) <= set(runs.dims):
+        raise BatchqError(f"{name} has dimensions {value.dims}, and the result's runs have {runs.dims}")
+    aligned, _ = xr.align(value, runs, join="right")
+    numbers = flat(aligned, runs).astype(float)
+    for number in np.unique(numbers):
+        probability(name, number)
+    return numbers
+
+
+def _runs_by_world_and_tie_rule(runs: xr.DataArray, world: World) -> dict[tuple, list[int]]:
+    """Flat indices, by (the learner's label, its `ties`, the value of each of the world's axes)."""
+    columns = [_labels(runs, "learner", "learner"), _labels(runs, "learner", "ties")]
+    columns += [_world_values(runs, path, axis) for path, axis in world.axes().items()]
+    groups: dict[tuple, list[int]] = {}
+    for run, key in enumerate(zip(*columns, strict=True)):
+        groups.setdefault(key, []).append(run)
+    return groups
+
+
+def _labels(runs: xr.DataArray, role: str, field: str) -> list[Any]:
+    """Each run's label for a field of the "world" or the "learner", or None where the field was not swept."""
+    coordinate = stored.coordinate(runs, role, field)
+    return [None] * runs.size if coordinate is None else flat(coordinate, runs).tolist()
+
+
+def _world_values(runs: xr.DataArray, path: tuple[str, ...], axis: Axis) -> list[Any]:
+    """Each run's value of one of the world's swept fields."""
+    labels = _labels(runs, "world", "_".join(path))
+    values = {label: stored.value_of(label, axis, f"the world's {'.'.join(path)}") for label in set(labels)}
+    return [values[label] for label in labels]
+
+
+def _tie_rule(result: xr.Dataset, label: str | None, swept_ties: str | None) -> dict[str, Any]:
+    """The fields of a described learner that say how it chooses among equally good actions."""
+    fields = Experiment.of(result.attrs).learner_fields(label)
+    ties = fields["ties"] if isinstance(fields.get("ties"), str) else swept_ties
+    return {"ties": ties, "initial_policy": rebuild(fields.get("initial_policy"), result)}
+
+
+def _check_has_the_axes(world: World, result: xr.Dataset) -> None:
+    axes = {"_".join(path) for path in world.axes()}
+    for name in stored.world_settings(result):
+        if name not in axes and name.removeprefix("world_") not in axes:
+            raise BatchqError(
+                f"the result holds several values of the world's {name}: to value each run in its own "
+                "world, give the world the same list, or select one value and give the world that value"
+            )
 
 
 def _check_labels(world: World, q: xr.DataArray) -> None:
     """Sorting the rows of a spreadsheet numbers its states and actions anew."""
     for name, dim in LABELS.items():
-        if name in q.coords:
-            ours, theirs = q[name].values.tolist(), [str(label) for label in getattr(world, f"{dim}_labels")]
-            if ours != theirs and sorted(ours) == sorted(theirs):
-                raise BatchqError(
-                    f"this world has its {dim}s in another order than the result: {theirs[:5]}, not {ours[:5]}. "
-                    "Give the world as it was for the sweep"
-                )
+        if name not in q.coords:
+            continue
+        in_result = q[name].values.tolist()
+        in_world = [str(label) for label in getattr(world, f"{dim}_labels")]
+        if in_result != in_world and sorted(in_result) == sorted(in_world):
+            raise BatchqError(
+                f"this world has its {dim}s in another order than the result: {in_world[:5]}, not {in_result[:5]}. "
+                "Give the world as it was for the sweep"
+            )
 
 
-def _tie_fields(result: xr.Dataset, label: str | None, swept_ties: str | None) -> dict[str, Any]:
-    """The fields of a described learner that say how it chooses among equally good actions."""
-    fields = Experiment.of(result.attrs).learner_fields(label)
-    ties = fields["ties"] if isinstance(fields.get("ties"), str) else swept_ties
-    return {"ties": ties, "initial_policy": rebuild(fields.get("initial_policy"), result)}
+def _check_size(model: Model, table: np.ndarray) -> None:
+    """A table may be larger than its world only by the NaN that pad a sweep over sizes."""
+    if model.n_states > table.shape[0] or model.n_actions > table.shape[1]:
+        raise BatchqError(f"the result's tables, {table.shape}, are too small for this {model.name}")
+    if not (np.isnan(table[model.n_states :]).all() and np.isnan(table[:, model.n_actions :]).all()):
+        raise BatchqError(f"the result's tables, {table.shape}, are too large for this {model.name}")

@@ -5,35 +5,81 @@ import xarray as xr
 
 from batchq.api.errors import BatchqError
 from batchq.api.world import World
-from batchq.stats.output import renames
+from batchq.stats.score import without_clashes
 from batchq.store import stored
 from batchq.store.cells import flat, place, select
 
 
-def greedy_actions(result: xr.Dataset, world: World | None = None) -> xr.DataArray:
-    """Each run's best action in each state, or -1 where several tie or the table is NaN.
+def policies(result: xr.Dataset, world: World | None = None, most: int = 20) -> xr.Dataset:
+    """The share of each cell's seeds that end in each greedy policy, commonest first.
 
-    A table does not say which actions are forbidden, so a world of your own that forbids some must be defined by
-    this program, or be given.
+    The Dataset has each policy's `share`, and its `action` in each state, which is -1 where several tie or the table
+    is NaN. `other` is the share of all the policies that are not listed.
+
+    >>> result = bq.sweep(bq.worlds.Track(), bq.learners.QLearning(epsilon=[0.1, 1]), seeds=10, steps=2000)
+    >>> found = bq.stats.policies(result, most=3)
+    >>> found.share.dims, found.action.shape
+    (('epsilon', 'policy'), (3, 10))
+
+    Args:
+        result: a sweep's result, with its Q tables.
+        world: your own world, if it forbids some actions and this program has not defined it already.
+        most: how many policies to list.
     """
-    if "q" not in result:
-        raise BatchqError("the result has no Q tables: it needs keep_q=True, and a learner of Q")
-    q, worlds = result["q"].transpose(..., "state", "action"), stored.world_cells(result)
-    runs, shape = q.isel(state=0, action=0, drop=True), q.shape[-2:]
+    actions = without_clashes(_greedy_actions(result, world), ["share", "other", "policy"], result)
+    if "seed" not in actions.dims:
+        actions = actions.expand_dims("seed")
+    runs = actions.isel(state=0, drop=True)
+    rows = np.ascontiguousarray(actions.values.reshape(runs.size, -1).astype(np.int32))
+    as_bytes = rows.view(f"V{rows[0].nbytes}")  # which np.unique sorts much faster than rows
+    _, first_run, policy_of_run, counts = np.unique(
+        as_bytes, return_index=True, return_inverse=True, return_counts=True
+    )
+    commonest = np.argsort(-counts, kind="stable")[:most]
+
+    has_policy = runs.copy(data=policy_of_run.reshape(runs.shape)) == xr.DataArray(commonest, dims="policy")
+    share = has_policy.mean("seed")
+    variables = {
+        "share": share,
+        "other": 1 - share.sum("policy"),
+        "action": (("policy", "state"), rows[first_run[commonest]]),
+    }
+    return xr.Dataset(variables, {"policy": np.arange(commonest.size), "state": actions.state})
+
+
+def _greedy_actions(result: xr.Dataset, world: World | None) -> xr.DataArray:
+    """Each run's best allowed action in each state, or -1 where several tie or the table is NaN."""
+    q = q_tables(result)
+    worlds = stored.world_cells(result)
     masks = []
     for index in range(worlds.size):
         cell = select(result, place(worlds, index))
-        masks.append(allowed(stored.in_cell(world, "world", cell) if world else stored.single_world(cell), shape))
-    world_of_run = flat(worlds.copy(data=np.arange(worlds.size).reshape(worlds.shape)), runs)
+        masks.append(allowed_actions(world_in_cell(cell, world), q.shape[-2:]))
+    world_indices = worlds.copy(data=np.arange(worlds.size).reshape(worlds.shape))
+    world_of_run = flat(world_indices, q.isel(state=0, action=0, drop=True))
+    allowed = np.array(masks)[world_of_run].reshape(q.shape)
 
     tables = np.nan_to_num(q.values, nan=-np.inf, neginf=-np.inf)
-    tables[~np.array(masks)[world_of_run].reshape(q.shape)] = -np.inf
+    tables[~allowed] = -np.inf
     top = tables.max(axis=-1, keepdims=True)
-    alone = ((tables == top) & (top > -np.inf)).sum(axis=-1) == 1
-    return q.isel(action=0, drop=True).copy(data=np.where(alone, tables.argmax(axis=-1), -1)).rename("action")
+    has_one_best = ((tables == top) & (top > -np.inf)).sum(axis=-1) == 1
+    actions = np.where(has_one_best, tables.argmax(axis=-1), -1)
+    return q.isel(action=0, drop=True).copy(data=actions).rename("action")
 
 
-def allowed(world: World | None, shape: tuple[int, ...]) -> np.ndarray:
+def q_tables(result: xr.Dataset) -> xr.DataArray:
+    """(..., state, action)"""
+    if "q" not in result:
+        raise BatchqError("the result has no Q tables: it needs keep_q=True, and a learner of Q")
+    return result["q"].transpose(..., "state", "action")
+
+
+def world_in_cell(cell: xr.Dataset, given: World | None) -> World | None:
+    """The `given` world with a cell's settings, or else the result's own world, if it can be rebuilt."""
+    return stored.in_cell(given, "world", cell) if given else stored.single_world(cell)
+
+
+def allowed_actions(world: World | None, shape: tuple[int, ...]) -> np.ndarray:
     """(state, action): what a world does not forbid, as far as that is known."""
     if world is None or not world.has_masks:
         return np.ones(shape, bool)
@@ -41,24 +87,7 @@ def allowed(world: World | None, shape: tuple[int, ...]) -> np.ndarray:
     from batchq.exact.search import model
 
     try:
-        met = model(world).met
+        allowed = model(world).met
     except NotEnumerable:
         return np.ones(shape, bool)
-    return np.pad(met, [(0, size - own) for size, own in zip(shape, met.shape, strict=True)])
-
-
-def policies(result: xr.Dataset, world: World | None = None, most: int = 20) -> xr.Dataset:
-    """The share of each cell's seeds that end in each greedy policy, commonest first.
-
-    `action` is (policy, state), as `greedy_actions` has it. `other` is the share beyond the `most` commonest.
-    """
-    actions = greedy_actions(result, world)
-    actions = actions.rename(renames(actions, result, ["share", "other", "policy"]))
-    actions = actions if "seed" in actions.dims else actions.expand_dims("seed")
-    runs = actions.isel(state=0, drop=True)
-    rows = np.ascontiguousarray(actions.values.reshape(runs.size, -1).astype(np.int32))
-    _, first, which, counts = np.unique(rows.view(f"V{rows[0].nbytes}"), True, True, True)
-    top = np.argsort(-counts, kind="stable")[:most]
-    share = (runs.copy(data=which.reshape(runs.shape)) == xr.DataArray(top, dims="policy")).mean("seed")
-    variables = {"share": share, "other": 1 - share.sum("policy"), "action": (("policy", "state"), rows[first[top]])}
-    return xr.Dataset(variables, {"policy": np.arange(top.size), "state": actions.state})
+    return np.pad(allowed, [(0, padded - size) for padded, size in zip(shape, allowed.shape, strict=True)])

@@ -1,29 +1,91 @@
-"""Two kinds of band: how sure a mean is, and how far single runs spread."""
+"""Two kinds of interval: how sure a mean is, and how far single runs spread."""
 
 import bisect
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 from scipy import special
 
 from batchq.api.errors import BatchqError
 from batchq.api.fields import probability
 
 RESAMPLES = 999
-MOST_SEEDS = 10_000  # with more, the bootstrap would only reproduce the normal distribution, slowly
+MAX_RESAMPLED_SEEDS = 10_000  # with more, the bootstrap would only reproduce the normal distribution, slowly
+_ROWS_AT_ONCE = 2000
 
 
 class Interval(NamedTuple):
+    """The two ends of an interval, or of many.
+
+    >>> low, high = tolerance_interval(range(46))
+    >>> float(low), float(high)
+    (0.0, 45.0)
+
+    Attributes:
+        low, high: floats, arrays or DataArrays, shaped as the values were without their seeds.
+    """
+
     low: Any
     high: Any
 
 
-def level(name: str, value: float) -> float:
-    if not 0 < probability(name, value) < 1:
-        raise BatchqError(f"{name} must lie strictly between 0 and 1, got {value}")
-    return value
+def bootstrap_interval(
+    values: xr.DataArray | ArrayLike, confidence: float = 0.95, statistic: Callable | None = None
+) -> Interval:
+    """A confidence interval for the mean over seeds, by the studentised bootstrap. A NaN among the runs gives NaN.
+
+    >>> low, high = bootstrap_interval(range(100))
+    >>> round(low), round(high)
+    (44, 55)
+
+    Args:
+        values: a DataArray with a `seed` dimension, or an array with the seeds along its last axis.
+        confidence: the interval's level.
+        statistic: a function `statistic(array, axis)`, such as `np.median`, in place of the mean. It gets a
+            percentile bootstrap.
+    """
+    levels = np.array([1 + checked_level("confidence", confidence), 1 - confidence]) / 2
+    if statistic:
+        bounds = partial(_percentile_bounds, levels=levels[::-1], statistic=statistic)
+    else:
+        bounds = partial(_studentised_bounds, levels=levels)
+    return _over_seeds(bounds, values, min_seeds=2, what="a bootstrap interval")
+
+
+def _studentised_bounds(rows: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """mean - t * sd, where t is the resamples' (shift of the mean) / sd at the upper, then the lower, of `levels`."""
+    n = rows.shape[1]
+    mean, sd = rows.mean(axis=1), rows.std(axis=1)
+    if n > MAX_RESAMPLED_SEEDS:
+        return mean - special.ndtri(levels)[:, None] * sd / n**0.5
+
+    weights = resampling_weights(n).T
+    ranks = np.round(levels * (RESAMPLES + 1) - 1).astype(int).clip(0, RESAMPLES - 1)
+    quantiles = []
+    for centred in np.array_split(rows - mean[:, None], math.ceil(len(rows) / _ROWS_AT_ONCE)):
+        shifts = centred @ weights
+        variances = np.maximum(centred**2 @ weights - shifts**2, 0)
+        t = np.nan_to_num(shifts / np.sqrt(variances))
+        quantiles.append(np.sort(t, axis=1)[:, ranks].T)
+    bounds = np.clip(mean - np.hstack(quantiles) * sd, rows.min(axis=1), rows.max(axis=1))
+    if n >= 10:
+        return bounds
+
+    # With a handful of seeds, resamples are too alike to trust, so the interval is at least Student's.
+    student = mean - special.stdtrit(n - 1, levels)[:, None] * sd / (n - 1) ** 0.5
+    return np.array([np.minimum(bounds[0], student[0]), np.maximum(bounds[1], student[1])])
+
+
+def _percentile_bounds(rows: np.ndarray, levels: np.ndarray, statistic: Callable) -> np.ndarray:
+    n = rows.shape[1]
+    random = np.random.default_rng(0)
+    resampled = [statistic(rows[:, random.integers(n, size=n)], axis=1) for _ in range(RESAMPLES)]
+    return np.quantile(resampled, levels, axis=0)
 
 
 def resampling_weights(seeds: int) -> np.ndarray:
@@ -31,36 +93,31 @@ def resampling_weights(seeds: int) -> np.ndarray:
     return np.random.default_rng(0).multinomial(seeds, np.full(seeds, 1 / seeds), RESAMPLES) / seeds
 
 
-def bootstrap_interval(values: Any, confidence: float = 0.95, statistic: Callable | None = None) -> Interval:
-    """Where the mean over `seed` lies, by the studentised bootstrap. A NaN among the runs gives NaN.
+def tolerance_interval(values: xr.DataArray | ArrayLike, coverage: float = 0.9, confidence: float = 0.95) -> Interval:
+    """Bounds that hold most of all possible runs, whatever their distribution.
 
-    `statistic(array, axis)`, such as `np.median`, takes the mean's place, with a percentile bootstrap.
+    They are two of the runs' own values (Wilks, 1941). A NaN among the runs gives NaN.
+
+    >>> low, high = tolerance_interval(range(100))
+    >>> float(low), float(high)
+    (1.0, 98.0)
+
+    Args:
+        values: a DataArray with a `seed` dimension, or an array with the seeds along its last axis.
+        coverage: the share of runs that the interval holds, at least.
+        confidence: the probability that it does.
     """
-    tails = np.array([1 + level("confidence", confidence), 1 - confidence]) / 2
 
-    def of_the_mean(rows: np.ndarray) -> np.ndarray:
-        n, mean = rows.shape[1], rows.mean(axis=1)
-        centred, error = rows - mean[:, None], rows.std(axis=1)
-        if n > MOST_SEEDS:
-            return mean - special.ndtri(tails)[:, None] * error / n**0.5
-        weights, quantiles = resampling_weights(n).T, []
-        for part in np.array_split(centred, -(-len(rows) // 2000)):
-            shift = part @ weights
-            t = np.nan_to_num(shift / np.sqrt(np.maximum(part**2 @ weights - shift**2, 0)))
-            quantiles.append(
-                np.sort(t, axis=1)[:, np.round(tails * (RESAMPLES + 1) - 1).astype(int).clip(0, RESAMPLES - 1)].T
-            )
-        found = np.clip(mean - np.hstack(quantiles) * error, rows.min(axis=1), rows.max(axis=1))
-        # With a handful of seeds, resamples are too alike to trust. Student's interval is the least we claim.
-        student = mean - special.stdtrit(n - 1, tails)[:, None] * error / (n - 1) ** 0.5
-        return found if n >= 10 else np.array([np.minimum(found[0], student[0]), np.maximum(found[1], student[1])])
+    def bounds(rows: np.ndarray) -> np.ndarray:
+        """The k-th lowest and the k-th highest value, for the largest k that has the confidence."""
+        n = rows.shape[1]
+        k = np.count_nonzero(_confidence_of_covering(coverage, n, np.arange(1, n // 2 + 1)) >= confidence)
+        ranks = [k - 1, n - k]
+        ends = np.partition(rows, ranks, axis=1)[:, ranks].T
+        return np.where(np.isnan(rows).any(axis=1), np.nan, ends)
 
-    def of_a_statistic(rows: np.ndarray) -> np.ndarray:
-        random, n = np.random.default_rng(0), rows.shape[1]
-        resampled = [statistic(rows[:, random.integers(n, size=n)], axis=1) for _ in range(RESAMPLES)]  # type: ignore[misc]
-        return np.quantile(resampled, tails[::-1], axis=0)
-
-    return _over_seeds(of_a_statistic if statistic else of_the_mean, values, 2, "a bootstrap interval")
+    what = f"covering {coverage:.4g} of runs with confidence {confidence:.4g}"
+    return _over_seeds(bounds, values, seeds_for_tolerance(coverage, confidence), what)
 
 
 def seeds_for_tolerance(coverage: float = 0.9, confidence: float = 0.95) -> int:
@@ -68,40 +125,46 @@ def seeds_for_tolerance(coverage: float = 0.9, confidence: float = 0.95) -> int:
 
     >>> seeds_for_tolerance(0.9, 0.95)
     46
+
+    Args:
+        coverage, confidence: as in `tolerance_interval`.
     """
-    level("coverage", coverage), level("confidence", confidence)
-    return bisect.bisect_left(
-        range(2**31 - 1), True, lo=2, key=lambda n: special.bdtr(n - 2, n, coverage) >= confidence
-    )
+    checked_level("coverage", coverage)
+    checked_level("confidence", confidence)
+
+    def is_enough(n: int) -> bool:
+        return bool(_confidence_of_covering(coverage, n, 1) >= confidence)
+
+    return bisect.bisect_left(range(2**31 - 1), True, lo=2, key=is_enough)
 
 
-def tolerance_interval(values: Any, coverage: float = 0.9, confidence: float = 0.95) -> Interval:
-    """Bounds that hold a share `coverage` of all runs, with that `confidence`, whatever their distribution.
-
-    They are two of the runs' own values, over `seed` (Wilks, 1941). A NaN among the runs gives NaN.
-    """
-
-    def bounds(rows: np.ndarray) -> np.ndarray:
-        n = rows.shape[1]
-        k = np.count_nonzero(special.bdtr(n - 2 * np.arange(1, n // 2 + 1), n, coverage) >= confidence)
-        return np.where(
-            np.isnan(rows).any(axis=1), np.nan, np.partition(rows, [k - 1, n - k], axis=1)[:, [k - 1, n - k]].T
-        )
-
-    what = f"covering {coverage:.4g} of runs with confidence {confidence:.4g}"
-    return _over_seeds(bounds, values, seeds_for_tolerance(coverage, confidence), what)
+def _confidence_of_covering(coverage: float, n: int, k: int | np.ndarray) -> np.ndarray:
+    """The probability that the k-th lowest and highest of n draws enclose that share of their distribution."""
+    return special.bdtr(n - 2 * k, n, coverage)
 
 
-def _over_seeds(bounds: Callable[[np.ndarray], np.ndarray], values: Any, fewest: int, what: str) -> Interval:
-    """`values` is a DataArray with a `seed` dimension, or an array with the seeds along its last axis."""
+def checked_level(name: str, value: float) -> float:
+    if not 0 < probability(name, value) < 1:
+        raise BatchqError(f"{name} must lie strictly between 0 and 1, got {value}")
+    return value
+
+
+def _over_seeds(
+    bounds: Callable[[np.ndarray], np.ndarray], values: xr.DataArray | ArrayLike, min_seeds: int, what: str
+) -> Interval:
+    """Apply `bounds`, which maps (row, seed) to (2, row), to values of any shape."""
     if isinstance(values, xr.Dataset):
         raise BatchqError("pass one variable of the result, such as result.mean_reward")
-    labelled = isinstance(values, xr.DataArray)
-    if labelled and "seed" not in values.dims:
-        raise BatchqError(f"the values have no seed dimension, only {values.dims}")
-    values = values.transpose(..., "seed") if labelled else np.atleast_1d(values)
-    if values.shape[-1] < fewest:
-        raise BatchqError(f"{what} takes at least {fewest:,} seeds, and there are {values.shape[-1]}")
+    if isinstance(values, xr.DataArray):
+        if "seed" not in values.dims:
+            raise BatchqError(f"the values have no seed dimension, only {values.dims}")
+        low, high = _over_seeds(bounds, values.transpose(..., "seed").values, min_seeds, what)
+        cells = values.isel(seed=0, drop=True)
+        return Interval(cells.copy(data=low), cells.copy(data=high))
+
+    *shape, n_seeds = np.atleast_1d(values).shape
+    if n_seeds < min_seeds:
+        raise BatchqError(f"{what} takes at least {min_seeds:,} seeds, and there are {n_seeds}")
     with np.errstate(all="ignore"):
-        ends = bounds(np.asarray(values, float).reshape(-1, values.shape[-1])).reshape(2, *values.shape[:-1])
-    return Interval(*(values.isel(seed=0, drop=True).copy(data=end) if labelled else end[()] for end in ends))
+        low, high = bounds(np.asarray(values, float).reshape(-1, n_seeds)).reshape(2, *shape)
+    return Interval(low, high)

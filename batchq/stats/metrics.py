@@ -1,6 +1,8 @@
-"""From a `metric`, which is a name, an array or None, to the `Score` that it means."""
+"""From a `metric`, which is a name, an array or None, to the `Score` that it means.
 
-from dataclasses import replace
+Every statistic, plot and summary comes here, so all of them have the same default.
+"""
+
 from typing import TypeAlias
 
 import numpy as np
@@ -9,11 +11,10 @@ import xarray as xr
 from batchq.api.errors import BatchqError, unknown
 from batchq.api.scoring import STANDARD, Scoring, scoring_of
 from batchq.stats import derived
-from batchq.stats.default import default_metric
-from batchq.stats.reducing import reduced
+from batchq.stats.curves import UNITS, Windows, has_only_some_windows, reduce_curve, unit_of
 from batchq.stats.score import Score
-from batchq.stats.windows import UNITS, Windows, some_windows, unit_of
-from batchq.store.loading import check_finished
+from batchq.store.layout import seed_parts
+from batchq.store.loading import check_finished, unfinished
 
 Metric: TypeAlias = str | xr.DataArray | Score | None
 """The name of a variable, an array made from the result, or None for the default score."""
@@ -22,11 +23,20 @@ Metric: TypeAlias = str | xr.DataArray | Score | None
 def scores(result: xr.Dataset, metric: Metric = None, *, maximize: bool | None = None) -> xr.DataArray:
     """The score of each run, with `seed` last. Its `long_name` and `better` attributes say what it is.
 
-    A curve is reduced over the whole run or, if some windows are selected, over those.
+    >>> result = bq.sweep(bq.worlds.Track(), bq.learners.QLearning(epsilon=[0.1, 1]), seeds=10, steps=2000)
+    >>> late = bq.stats.scores(result.sel(step=slice(1001, None)))
+    >>> late.dims, late.long_name
+    (('epsilon', 'seed'), 'reward per step in steps 1,001 to 2,000')
+
+    Args:
+        result: a sweep's result. A curve is reduced over the whole run or, if some windows are selected, over those.
+        metric: a variable's name, or a DataArray made from the result. The default is reward per step in a world
+            without episodes, and otherwise return per episode, or steps per episode if all return the same.
+        maximize: whether more of the metric is better. The default is what the variable itself says.
     """
     score = score_of(result, metric, maximize)
-    named = score.scoring._replace(long_name=score.caption, over_windows=None)
-    return score.values.drop_attrs(deep=False).assign_attrs(named.attributes)
+    scoring = score.scoring._replace(long_name=score.caption, over_windows=None)
+    return score.values.drop_attrs(deep=False).assign_attrs(scoring.attributes)
 
 
 def score_of(result: xr.Dataset, metric: Metric = None, maximize: bool | None = None) -> Score:
@@ -35,8 +45,9 @@ def score_of(result: xr.Dataset, metric: Metric = None, maximize: bool | None = 
     if not isinstance(maximize, bool | np.bool_ | None):
         raise BatchqError(f"maximize must be true or false, got {maximize!r}")
     if metric is None:
-        metric, by_default = default_metric(result)
-        maximize = by_default if maximize is None else maximize
+        metric, more_is_better = default_metric(result)
+        if maximize is None:
+            maximize = more_is_better
 
     if isinstance(metric, Score):
         score = metric
@@ -48,18 +59,72 @@ def score_of(result: xr.Dataset, metric: Metric = None, maximize: bool | None = 
         raise BatchqError(f"a metric is the name of a variable, or a DataArray; got a {type(metric).__name__}")
     if maximize is None:
         return score
-    return replace(score, scoring=score.scoring._replace(better="higher" if maximize else "lower"))
+    return score.with_direction("higher" if maximize else "lower")
+
+
+def default_metric(result: xr.Dataset) -> tuple[str, bool]:
+    """The name of a variable, and whether more of it is better.
+
+    That is reward per step where there are no episodes, and otherwise return per episode. Where all episodes that
+    end return the same, a learner can only change when that comes: a reward sooner, or a penalty later.
+    """
+    if "mean_reward" not in result:
+        raise BatchqError(
+            "the default score needs all of a result's variables: pass the whole result, or name a metric"
+        )
+    is_episodic = {"episode_return", "episode_length", "episodes_run"} <= result.keys()
+    if not is_episodic or not (result["episodes_run"].any() or unfinished(result)):
+        name = "reward" if "reward" in result and has_only_some_windows(result) else "mean_reward"
+        return name, True
+    common = common_return(result)
+    if common and not _are_close(*_extremes(result["episode_length"])):
+        return "episode_length", common < 0
+    return "episode_return", True
+
+
+def common_return(result: xr.Dataset) -> float | None:
+    """What every episode returns, if they are all alike but for those that were cut off with nothing."""
+    low, high = _extremes(result["episode_return"])
+    if _are_close(low, high):
+        return high
+    if "truncations" not in result or not result["truncations"].any():
+        return None
+
+    terminations = (result["episodes_run"] - result["truncations"]).values
+    rewards = (result["mean_reward"] * result["steps_run"]).values
+    candidate = float(np.nansum(rewards) / max(terminations.sum(), 1))
+    if not candidate:
+        return None
+    fits_each_run = np.isclose(rewards, candidate * terminations, rtol=1e-9, atol=0) | np.isnan(rewards)
+    fits_each_window = all(0 <= extreme / candidate <= 1 + 1e-9 for extreme in (low, high))
+    return candidate if fits_each_run.all() and fits_each_window else None
+
+
+def _extremes(curve: xr.DataArray) -> tuple[float, float]:
+    low, high = np.inf, -np.inf
+    for part in seed_parts(curve):
+        values = curve.isel(part).values
+        low = np.fmin.reduce(values, axis=None, initial=low)
+        high = np.fmax.reduce(values, axis=None, initial=high)
+    return float(low), float(high)
+
+
+def _are_close(low: float, high: float) -> bool:
+    return bool(np.isclose(low, high, rtol=1e-9, atol=0))
 
 
 def _of_a_variable(result: xr.Dataset, name: str, maximize: bool | None) -> Score:
     check_finished(result)
     if name not in result.data_vars:
-        raise unknown("metric", name, [str(x) for x in result.data_vars if not _extra_dimensions(result[x], result)])
+        known = [str(other) for other, variable in result.items() if not _extra_dimensions(variable, result)]
+        raise unknown("metric", name, known)
     values = result[name]
-    if (source := derived.source_of(result, values)) is not None and source.name != name:
+    source = derived.source_of(result, values)
+    if source is not None and source.name != name:
         return _of_an_array(result, values, maximize)
-    scoring = scoring_of(values)
+
     _check_dimensions(values, result)
+    scoring = scoring_of(values)
     if unit_of(values) in values.dims and scoring.over_windows is None:
         if maximize is None:
             raise BatchqError(
@@ -70,15 +135,68 @@ def _of_a_variable(result: xr.Dataset, name: str, maximize: bool | None) -> Scor
     elif scoring.better is None and unit_of(result) not in values.coords:  # the user's own addition
         scoring = scoring._replace(better="higher")
 
-    if (how := scoring.over_windows) and unit_of(values):
-        scoring = scoring._replace(long_name=_with_windows(scoring, name, result))
-        values = reduced(result, values, how, own=True)
-    elif name in STANDARD and some_windows(result) and not scoring.over_windows:
+    is_weighted_by_episodes = False
+    if scoring.over_windows and unit_of(values):
+        caption = _caption_with_windows(scoring, name, result)
+        values = reduce_curve(result, values, scoring.over_windows, is_variable=True)
+        is_weighted_by_episodes = scoring.over_windows == "mean by episode"
+        scoring = scoring._replace(long_name=caption)
+    elif name in STANDARD and has_only_some_windows(result) and not scoring.over_windows:
         scoring = scoring._replace(long_name=f"{scoring.long_name} of the whole run")
-    return Score(_per_run(values.rename(name)), scoring, result)
+    return Score(_per_run(values.rename(name)), scoring, result, is_weighted_by_episodes)
 
 
-def _with_windows(scoring: Scoring, name: str, result: xr.Dataset) -> str:
+def _of_an_array(result: xr.Dataset, metric: xr.DataArray, maximize: bool | None) -> Score:
+    """More is better, unless the array rises with a variable of which less is."""
+    result = derived.matching_part(result, metric)
+    check_finished(result)
+    source = derived.source_of(result, metric)
+    if source is not None and metric.name == source.name and metric.equals(source):
+        score = _of_a_variable(result, str(metric.name), maximize)
+        return score.with_direction(metric.attrs.get("better", score.scoring.better))
+
+    _check_dimensions(metric, result)
+    unit = unit_of(metric)
+    if unit in metric.dims and (source is None or scoring_of(source).over_windows is None):
+        raise BatchqError(f"a metric is one number a run: reduce it first, as in .isel({unit}=-1)")
+    if source is not None:
+        return _of_a_derived_array(result, metric, source, maximize)
+    caption = "given score" if metric.name is None else str(metric.name)
+    return Score(_per_run(metric.rename(caption)), Scoring(caption, derived.direction(result, metric)), result)
+
+
+def _of_a_derived_array(result: xr.Dataset, metric: xr.DataArray, source: xr.DataArray, maximize: bool | None) -> Score:
+    """Of an array that was made from the variable `source`. A curve is reduced as its source would be."""
+    scoring = scoring_of(source)
+    how = scoring.over_windows
+    is_a_curve = unit_of(metric) in metric.dims
+    if how and is_a_curve:
+        metric = reduce_curve(result, metric, how, is_variable=False).rename(metric.name)
+
+    source_score = None
+    if how and unit_of(source) and not _extra_dimensions(source, result):
+        source_score = reduce_curve(result, source, how, is_variable=True)
+    is_source_score = source_score is not None and source_score.variable.equals(metric.variable)
+
+    caption = "given score" if metric.name is None else str(metric.name)
+    if is_source_score:
+        caption = _caption_with_windows(scoring, caption, result)
+    elif metric.name in (None, source.name):
+        caption = f"score computed from {source.name}"
+
+    better = metric.attrs.get("better", scoring.better)
+    if better == "lower" and maximize is None:
+        better = {1: "lower", -1: "higher", 0: None}[derived.correlation_sign(metric, source, source_score)]
+    scale = scoring.scale if metric.name == source.name else None  # one that other arrays went into has no name
+    return Score(
+        values=_per_run(metric.rename(metric.name or "score")),
+        scoring=Scoring(caption, better, None, scale),
+        result=result,
+        is_weighted_by_episodes=how == "mean by episode" and (is_a_curve or is_source_score),
+    )
+
+
+def _caption_with_windows(scoring: Scoring, name: str, result: xr.Dataset) -> str:
     """A caption that says which windows count, unless all do."""
     windows = Windows(result)
     caption = f"total {scoring.long_name}" if scoring.over_windows == "sum" else scoring.long_name or name
@@ -87,39 +205,6 @@ def _with_windows(scoring: Scoring, name: str, result: xr.Dataset) -> str:
     if scoring.over_windows == "last":
         return f"{caption} at {windows.unit} {windows.ends.max():,}"
     return f"{caption} in {windows.unit}s {windows.starts.min() + 1:,} to {windows.ends.max():,}"
-
-
-def _of_an_array(result: xr.Dataset, metric: xr.DataArray, maximize: bool | None) -> Score:
-    """More is better, unless the array rises with a variable of which less is."""
-    check_finished(result := derived.matching(result, metric))
-    source = derived.source_of(result, metric)
-    if source is not None and metric.name == source.name and metric.equals(source):
-        score = _of_a_variable(result, str(metric.name), maximize)
-        return replace(score, scoring=score.scoring._replace(better=metric.attrs.get("better", score.scoring.better)))
-
-    scoring = Scoring.of(metric.attrs) if source is None else scoring_of(source)
-    _check_dimensions(metric, result)
-    if (unit := unit_of(metric)) in metric.dims:
-        if source is None or scoring.over_windows is None:
-            raise BatchqError(f"a metric is one number a run: reduce it first, as in .isel({unit}=-1)")
-        metric = reduced(result, metric, scoring.over_windows, own=False).rename(metric.name)
-
-    caption = "given score" if metric.name is None else str(metric.name)
-    if source is None:
-        return Score(_per_run(metric.rename(caption)), Scoring(caption, derived.direction(result, metric)), result)
-
-    own = None
-    if scoring.over_windows and unit_of(source) and not _extra_dimensions(source, result):
-        own = reduced(result, source, scoring.over_windows, own=True)
-    if own is not None and own.variable.equals(metric.variable):
-        caption = _with_windows(scoring, caption, result)
-    else:
-        caption = f"score computed from {source.name}" if metric.name in (None, source.name) else caption
-    better = metric.attrs.get("better", scoring.better)
-    if better == "lower" and maximize is None:
-        better = {1: "lower", -1: "higher", 0: None}[derived.agreement(metric, source, own)]
-    scale = scoring.scale if metric.name == source.name else None  # one that other arrays went into has no name
-    return Score(_per_run(metric.rename(metric.name or "score")), Scoring(caption, better, None, scale), result)
 
 
 def _extra_dimensions(values: xr.DataArray, result: xr.Dataset) -> list[str]:
@@ -135,9 +220,11 @@ def _check_dimensions(values: xr.DataArray, result: xr.Dataset) -> None:
 
 
 def _per_run(values: xr.DataArray) -> xr.DataArray:
+    """As a `Score` holds them: floats, with `seed` last."""
     if "seed" not in values.coords and "seed" not in values.dims:
         raise BatchqError("the metric has no seed dimension: pass the runs themselves, not their mean")
     if values.size == 0:
         raise BatchqError("the result holds no runs")
-    values = values if "seed" in values.dims else values.expand_dims("seed")
+    if "seed" not in values.dims:
+        values = values.expand_dims("seed")
     return values.drop_vars(UNITS, errors="ignore").transpose(..., "seed").astype(float).drop_attrs(deep=False)

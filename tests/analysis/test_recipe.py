@@ -16,8 +16,8 @@ import pytest
 from examples import LEARNERS, WORLDS, Corridor, Scribe, Shop, name
 
 import batchq as bq
+from batchq.analysis.recipe import recipe
 from batchq.analysis.report import page
-from batchq.analysis.reproduce import recipe
 from batchq.cli.spec import Spec
 from batchq.learners import TD0, DynaQ, QLearning, Sarsa
 from batchq.worlds import Cell, Cliff, Track, from_arrays, from_csv, from_gymnasium, from_map
@@ -158,7 +158,7 @@ def test_a_file_that_the_command_line_ran(batchq, monkeypatch):
     Path("study").mkdir()
     Path("study/my-hall.py").write_text("import jax.numpy as jnp\nimport batchq as bq\n" + inspect.getsource(Corridor))
     path = list(sys.path)
-    result = run(Spec("study/my-hall.py:Corridor").make_world())
+    result = run(Spec.read("study/my-hall.py:Corridor").make_world())
     monkeypatch.setattr(sys, "path", path)
     monkeypatch.delitem(sys.modules, "my-hall")
     check(result, batchq)
@@ -176,7 +176,7 @@ def test_what_cannot_be_imported_is_asked_for_and_no_string_is_stored(batchq):
 
 @pytest.mark.parametrize("largest", [5, 5000])
 def test_a_large_array_is_spelled_out_or_comes_from_the_file(batchq, monkeypatch, largest):
-    monkeypatch.setattr("batchq.analysis.script._LARGEST_ARRAY", largest)
+    monkeypatch.setattr("batchq.analysis.recipe._MAX_SPELLED_OUT_ENTRIES", largest)
     world = from_arrays(np.roll(np.eye(300), 1, axis=1)[None], np.arange(300.0))
     world = world.replace(labels=(tuple(f"rung {at}" for at in range(300)), ("climb",)))
     result = run(world, out="mdp.nc")

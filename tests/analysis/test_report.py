@@ -34,7 +34,7 @@ def test_the_report_suits_any_shape(shape, monkeypatch):
     monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figure.draw_without_rendering())
     result = SHAPES[shape]()
     text = page(result)
-    assert text.index('class="verdict"') < text.index("<img") < text.index("<table>") < text.index("<pre")
+    assert text.index('class="conclusion"') < text.index("<img") < text.index("<table>") < text.index("<pre")
     assert text.count("<tr>") == 1 + result.mean_reward.size // result.seed.size
     assert "<script" not in text and "http" not in re.sub(r'src="data:[^"]*"', "", text)
 

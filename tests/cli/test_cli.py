@@ -6,7 +6,7 @@ import pytest
 from examples import LEARNERS, WORLDS, Corridor
 
 import batchq as bq
-from batchq.cli.catalogue import bare
+from batchq.cli.catalogue import normalized
 from batchq.cli.spec import Spec
 
 NEAL = Path(__file__).parents[2] / "experiments/neal_track.toml"
@@ -57,7 +57,7 @@ def test_a_file_as_people_type_it_reads_like_a_clean_one(tmp_path):
     typed = typed.replace("[world]", "[World]").replace("name =", "Name =").replace("alpha =", "ALPHA =")
     typed = typed.replace("500_000", '"5e5"').replace("\n", "\r\n\r\n")
     (tmp_path / "typed.TOML").write_bytes(typed.encode("utf-8-sig"))
-    ours, theirs = Spec(str(NEAL)), Spec(str(tmp_path / "typed.TOML"))
+    ours, theirs = Spec.read(str(NEAL)), Spec.read(str(tmp_path / "typed.TOML"))
     assert (ours.make_world(), ours.make_learner()) == (theirs.make_world(), theirs.make_learner())
     assert ours.make_options() == theirs.make_options()
 
@@ -109,8 +109,8 @@ def test_values_as_people_type_them(batchq):
 
 def test_list_shows_every_built_in(batchq):
     code, printed = batchq("list")
-    first_words = {bare(line.split()[0]) for line in printed.splitlines() if line.strip()}
-    assert code == 0 and {bare(type(x).__name__) for x in WORLDS + LEARNERS} <= first_words
+    first_words = {normalized(line.split()[0]) for line in printed.splitlines() if line.strip()}
+    assert code == 0 and {normalized(type(x).__name__) for x in WORLDS + LEARNERS} <= first_words
 
 
 def test_solve_prints_the_table_and_each_best_action(batchq):

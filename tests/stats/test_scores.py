@@ -16,9 +16,10 @@ from numpy.testing import assert_allclose
 import batchq as bq
 from batchq import stats
 from batchq.learners import QLearning, Sarsa
-from batchq.stats.episodes import Episodes
-from batchq.stats.windows import Windows
+from batchq.stats.curves import Episodes, Windows
 from batchq.worlds import Cliff, DynaMaze, Track, from_gymnasium
+
+FORMAT_VERSION_1 = Path(__file__).parents[1] / "data/release_0.2.0/built_in.nc"
 
 
 class Script(bq.World):
@@ -116,9 +117,12 @@ CATALOGUE = [
 @pytest.mark.parametrize("world", CATALOGUE)
 def test_in_every_world_a_learner_that_learns_beats_one_that_hardly_does(world, unit):
     world = from_gymnasium(world) if isinstance(world, str) else world
-    hope = {"DeepSea": 1, "RiverSwim": 10_000, "Chain": 50}.get(name(world), 0)
-    idle = QLearning(alpha=1e-12, gamma=0.99, initial_q=hope + 0.0, epsilon=0.7)
-    learners = {"idle": idle, "keen": QLearning(alpha=0.1, gamma=0.99, initial_q=hope, epsilon=0.02 if hope else 0.1)}
+    initial_q = {"DeepSea": 1, "RiverSwim": 10_000, "Chain": 50}.get(name(world), 0)
+    idle = QLearning(alpha=1e-12, gamma=0.99, initial_q=initial_q + 0.0, epsilon=0.7)
+    learners = {
+        "idle": idle,
+        "keen": QLearning(alpha=0.1, gamma=0.99, initial_q=initial_q, epsilon=0.02 if initial_q else 0.1),
+    }
     budget = {"steps": 200_000}
     if unit == "episodes":
         endless = "episodes_run" not in bq.sweep(world, idle, seeds=1, steps=1)
@@ -187,6 +191,39 @@ def test_under_a_step_budget_the_score_is_that_of_the_counted_episodes():
         is_short = last.steps - last.lengths <= last.lengths / last.count  # else the unfinished episode counts too
         assert is_short.sum() > 10
         assert_allclose(stats.scores(part)[is_short], exact[is_short], rtol=1e-12)
+
+
+def notes_on_counts(result, metric=None):
+    return [note for note in stats.troubles(result, metric) if "estimated counts" in note]
+
+
+@pytest.mark.parametrize("in_parts", [False, True])
+def test_a_score_says_so_if_it_rests_on_estimated_counts_that_do_not_add_up(in_parts, monkeypatch):
+    old = bq.load(FORMAT_VERSION_1)
+    if in_parts:
+        monkeypatch.setattr("batchq.store.layout.SLAB_BYTES", 1)
+    (run,) = (old.window_episodes.sum("step") != old.episodes_run).to_series().loc[lambda wrong: wrong].index
+    learner, alpha, seed = run
+    note = (
+        "1 of 16 runs are scored from estimated counts of episodes that do not add up to episodes_run, "
+        f"with {learner}, alpha={alpha}."
+    )
+    for metric in (None, "episode_length", -old.episode_return, stats.scores(old)):
+        assert notes_on_counts(old, metric) == [note]
+    assert notes_on_counts(old.drop_vars("window_episodes")) == [note], "as plain xarray opens the file"
+    assert len(notes_on_counts(old.sel(learner=learner, alpha=alpha, seed=seed))) == 1
+    assert note in stats.best(old).notes and note in stats.summary(old).notes
+
+    assert not notes_on_counts(old.drop_sel(seed=seed))
+    assert not notes_on_counts(old.where(old.seed != seed))
+    assert not notes_on_counts(old, "mean_reward") and not notes_on_counts(old, "regret")
+
+
+def test_counts_that_need_not_add_up_get_no_note():
+    assert not notes_on_counts(bq.load(FORMAT_VERSION_1).sel(step=slice(100, None)))
+    assert not notes_on_counts(played([[1] * 100] * 2, [1] * 90, windows=[100]))
+    assert not notes_on_counts(cliff(steps=30_000))
+    assert not notes_on_counts(cliff(episodes=200))
 
 
 def test_a_return_curve_has_every_run_in_every_window():

@@ -11,6 +11,7 @@ from scipy import stats as reference
 
 import batchq as bq
 from batchq import stats
+from batchq.stats.metrics import score_of
 
 
 def result_of(rewards, **coordinates):
@@ -99,6 +100,22 @@ def test_a_cell_cannot_win_on_its_survivors():
     assert np.isnan(summary["mean"][1]) and "1 of 8 runs diverged, with alpha=0.2." in stats.troubles(result)
 
 
+def test_cells_are_ranked_by_their_failed_runs_and_then_by_their_mean():
+    rewards = [[9, 9, np.nan, np.nan], [1, 1, 1, 1], [8, 8, 8, np.nan], [2, 2, 2, 2], [7, 7, 7, 7]]
+    result = result_of(rewards, alpha=np.arange(5) / 10)
+    result["diverged"] = (result.alpha == 0.4) & (result.seed == 0)
+    # With a failed run as the worst, which is 1, the means are 5, 1, 6.25, 2 and 5.5.
+    assert score_of(result).ranking().tolist() == [3, 1, 2, 4, 0]
+    # Where 9 is the worst, they are 9, 1, 8.25, 2 and 7.5.
+    assert score_of(result, maximize=False).ranking().tolist() == [1, 3, 4, 2, 0]
+
+
+@pytest.mark.parametrize("n", [4, 9, 20, 103])
+def test_the_interquartile_mean_trims_a_quarter_at_each_end(n):
+    rewards = np.random.default_rng(0).exponential(size=n)
+    assert stats.summary(result_of(rewards)).iqm.item() == pytest.approx(reference.trim_mean(rewards, 0.25))
+
+
 def test_a_summary_by_hand():
     summary = stats.summary(result_of([0, 1, 2, 3, 4, 5, 6, 27]))
     assert [summary[name].item() for name in ("mean", "min", "median", "max", "iqm")] == [6, 0, 3.5, 27, 3.5]
@@ -149,6 +166,16 @@ def test_shares_of_variance_by_hand():
 def test_seeds_needed_matches_the_power_tables():
     differences = reference.zscore(np.arange(10), ddof=1)  # Cohen's table: 34 pairs for half a standard deviation
     assert stats.seeds_needed(result_of([differences, 0 * differences], learner=["a", "b"]), 0.5, "a", "b") == 34
+
+
+def test_seeds_needed_for_unpaired_cells_goes_by_the_widest_spread():
+    def power(n):
+        """The difference of two independent runs, each of variance 1, has variance 2."""
+        return reference.nct.sf(reference.t.ppf(0.975, n - 1), n - 1, 0.5 * (n / 2) ** 0.5)
+
+    widest = reference.zscore(np.arange(10), ddof=1)
+    assert stats.seeds_needed(result_of([widest / 3, widest], alpha=[0.1, 0.2]), 0.5) == 65
+    assert power(64) < 0.8 <= power(65)
 
 
 def test_shares_of_policies():

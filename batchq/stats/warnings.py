@@ -1,0 +1,74 @@
+"""The warnings that go with a statistic: those of the sweep itself, and those that take a look at the curves."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import xarray as xr
+
+from batchq.api.scoring import STANDARD, scoring_of
+from batchq.stats.curves import Windows
+from batchq.store.layout import seed_parts
+from batchq.sweeps.warnings import capped, counted, cut_off, diverged, never_ended
+
+
+def warnings_about(result: xr.Dataset, scores: xr.DataArray, caption: str, is_weighted_by_episodes: bool) -> list[str]:
+    """What went wrong, in sentences that name the cells."""
+    warnings = [
+        diverged(result),
+        capped(result),
+        counted(scores.copy(data=~np.isfinite(scores.values)), f"have no finite {caption}"),
+        cut_off(result),
+        never_ended(result),
+        _stuck(result),
+        *_infinite_curves(result),
+        _miscounted(result) if is_weighted_by_episodes else None,
+    ]
+    return [warning for warning in warnings if warning]
+
+
+def _stuck(result: xr.Dataset) -> str | None:
+    """Under a budget of steps: runs whose last episode took a tenth of the run, and ten times their mean before."""
+    if not {"episode_length", "episodes_run", "steps_run"} <= result.keys():
+        return None
+    lengths = result["episode_length"]
+    if "step" not in lengths.dims or lengths.isel(step=-1).notnull().all():
+        return None
+
+    last_ending = xr.zeros_like(result["steps_run"], float)
+    for part in seed_parts(lengths):
+        last_ending[part] = (lengths.isel(part).notnull() * lengths["step"]).max("step")
+    steps_since = lengths["step"].max() - last_ending
+    stuck = (last_ending > 0) & (10 * steps_since >= result["steps_run"])
+    stuck &= steps_since * result["episodes_run"] >= 10 * last_ending
+    return counted(stuck, "got stuck in an episode far longer than their others")
+
+
+def _infinite_curves(result: xr.Dataset) -> Iterator[str]:
+    """Of the exact curves that value a policy."""
+    captions = tuple(str(STANDARD[name].long_name) for name in ("policy_value", "regret"))
+    for name, curve in result.data_vars.items():
+        if not str(scoring_of(curve).long_name).startswith(captions):
+            continue
+        infinite = sum(int(np.isinf(curve.isel(part).values).sum()) for part in seed_parts(curve))
+        if infinite:
+            share = infinite / curve.size
+            yield (
+                f"{name} is infinite in {100 * share:.3g}% of its readings: at gamma 1, a greedy policy that never "
+                "ends has no finite value. Give a horizon, as in --horizon 100 or bq.Regret(horizon=100)."
+            )
+
+
+def _miscounted(result: xr.Dataset) -> str | None:
+    """Runs whose `window_episodes` do not add up, which can happen where they are estimated (format version 1)."""
+    if not {"episode_length", "episodes_run"} <= result.keys():
+        return None
+    windows = Windows(result)
+    if windows.unit != "step" or not windows.all_selected or not windows.end_at_the_budget:
+        return None
+
+    miscounted = xr.zeros_like(result["mean_reward"], bool)
+    for part in seed_parts(result["episode_length"]):
+        windows = Windows(result.isel(part))
+        excess = windows.episodes().sum(axis=1) - windows.per_run("episodes_run")  # NaN for a run that is masked
+        miscounted[part] = (abs(excess) > 0).reshape(miscounted[part].shape)
+    return counted(miscounted, "are scored from estimated counts of episodes that do not add up to episodes_run")
