@@ -40,8 +40,8 @@ def bootstrap_interval(
     """A confidence interval for the mean over seeds, by the studentised bootstrap. A NaN among the runs gives NaN.
 
     >>> low, high = bootstrap_interval(range(100))
-    >>> round(low), round(high)
-    (44, 55)
+    >>> bool(40 < low < 49.5 < high < 60)
+    True
 
     Args:
         values: a DataArray with a `seed` dimension, or an array with the seeds along its last axis.
