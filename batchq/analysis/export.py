@@ -28,7 +28,7 @@ def to_csv(result: xr.Dataset, out: str | os.PathLike, *, curves: bool = False, 
         curves: whether to write a row for each window of each run instead.
         overwrite: whether `out` may replace a file.
     """
-    destination = Destination(out, overwrite, netcdf.check_replaceable_by_a_view)
+    destination = Destination(out, overwrite, netcdf.check_replaceable_by_an_export)
     dims = list(result.mean_reward.dims)
     if curves:
         dims += [unit for unit in UNITS if unit in result.dims]

@@ -154,7 +154,7 @@ def _flag_value(value: Described) -> str:
             return f"gymnasium:{name}"
         case {"class": name}:
             built_in = _built_in(name)
-            if built_in and hasattr(built_in.value, "ready_made") and built_in.value.ready_made():
+            if built_in and hasattr(built_in.value, "needs_no_arguments") and built_in.value.needs_no_arguments():
                 return command_name(built_in.value)
         case {"range": [start, stop, 1]}:
             return f"{start}:{stop}" if start else str(stop)

@@ -12,7 +12,7 @@ from batchq.api.errors import BatchqError, Fault
 from batchq.api.learner import Learner
 from batchq.api.world import World
 from batchq.store import stored
-from batchq.store.cells import select, settings, words
+from batchq.store.cells import format_params, select, settings
 from batchq.store.experiment import Experiment, other_revision
 from batchq.store.loading import check_finished
 from batchq.sweeps.budget import DEFAULT_STEP_LIMIT
@@ -135,7 +135,7 @@ def _as_dataset(replayed: Rollout, run: xr.Dataset, world: World) -> xr.Dataset:
 
     scalars = {str(name): coordinate.item() for name, coordinate in run.coords.items() if not coordinate.ndim}
     params = {name: value for name, value in scalars.items() if value == value}  # a setting that it lacks is NaN
-    title = f"{type(world).__name__}: {words(params)}"
+    title = f"{type(world).__name__}: {format_params(params)}"
     if run.diverged:
         title += ", diverged"
     attributes = {"title": title, "has_memory": int(getattr(world, "has_memory", False))}

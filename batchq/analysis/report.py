@@ -21,7 +21,7 @@ from batchq.plot.runs import curve_of
 from batchq.stats.metrics import Metric, score_of
 from batchq.stats.score import Score
 from batchq.store import netcdf, stored
-from batchq.store.cells import select, settings, words
+from batchq.store.cells import format_params, select, settings
 from batchq.store.experiment import Experiment
 from batchq.store.files import Destination
 
@@ -73,7 +73,7 @@ def report(
         metric, maximize: what runs are judged by, as in `bq.stats.scores`.
         overwrite: whether `out` may replace a file.
     """
-    destination = Destination(out, overwrite, netcdf.check_replaceable_by_a_view)
+    destination = Destination(out, overwrite, netcdf.check_replaceable_by_an_export)
     destination.write(page(result, metric, maximize).encode("utf-8"))
 
 
@@ -167,7 +167,7 @@ def _policy_plot(score: Score) -> Iterator[CaptionedPlot]:
     params = stats.worst(score.result, score, best=True)
     run = select(score.result, params)
     if np.isfinite(run["q"]).any() and run["q"].ndim == 2:
-        caption = f"The final greedy policy of the best single run ({words(params)})."
+        caption = f"The final greedy policy of the best single run ({format_params(params)})."
         if not stored.single_world(run):
             caption += " If the world forbids actions, they are not ruled out here."
         yield caption, partial(plot.policy, run)

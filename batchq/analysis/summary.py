@@ -10,7 +10,7 @@ from batchq.api.errors import BatchqError
 from batchq.stats.metrics import common_return
 from batchq.stats.score import Score
 from batchq.store import stored
-from batchq.store.cells import flat, place, select, settings, text, words
+from batchq.store.cells import broadcast_flat, format_params, format_value, params_at, select, settings
 
 _MAX_WORLDS = 6  # that get a conclusion each
 
@@ -25,17 +25,19 @@ def conclusion(score: Score) -> list[str]:
     # An easier world is no better a setting, so each world gets a conclusion of its own.
     conclusions = []
     for index in range(worlds.size):
-        params = place(worlds, index)
+        params = params_at(worlds, index)
         in_world = score.at(params)
         sentences = [sentence for sentence in _about_the_best(in_world) if sentence not in in_world.notes]
-        conclusions.append(f"With {words(params)}: {' '.join(sentences)}")
+        conclusions.append(f"With {format_params(params)}: {' '.join(sentences)}")
     return conclusions + notes
 
 
 def _reason_for_the_metric(score: Score) -> list[str]:
     """Empty for the usual ones."""
     if score.name == "episode_length" and (common := common_return(score.result)):
-        return [f"Every episode that ended by itself returned {text(common)}, so runs differ only in when that came."]
+        return [
+            f"Every episode that ended by itself returned {format_value(common)}, so runs differ only in when that came."
+        ]
     return []
 
 
@@ -60,7 +62,7 @@ def _about_the_best(score: Score) -> list[str]:
         win_probability = float(select(best.win_probability, best.params).sum())
         mean_in_table = _formatted(best.mean, _magnitude(score))
         sentences = [
-            f"By {score.title}, the best setting {_how_surely(win_probability)} {words(best.params)}.",
+            f"By {score.title}, the best setting {_how_surely(win_probability)} {format_params(best.params)}.",
             f"Its own mean is {mean_in_table}. Its unbiased score, on seeds that had no part in the choice, "
             f"is {unbiased} {interval}.",
             f"It comes first in {win_probability:.0%} of resamples of the seeds.",
@@ -119,7 +121,7 @@ def table(score: Score, max_cells: int, best_cells: int) -> Table:
     columns = {}
     for name in settings(cells):
         heading = f"{name} (setting)" if name in statistics else name
-        columns[heading] = [text(value) for value in flat(cells[name], cells)[shown]]
+        columns[heading] = [format_value(value) for value in broadcast_flat(cells[name], cells)[shown]]
     columns |= statistics
     return Table(title, list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
 
@@ -127,7 +129,7 @@ def table(score: Score, max_cells: int, best_cells: int) -> Table:
 def _formatted(value: float, magnitude: float, interval: tuple[float, ...] = (0, 0)) -> str:
     """A number to four significant digits of `magnitude`, or as many as tell an interval's ends apart."""
     if not np.isfinite(value):
-        return text(value)
+        return format_value(value)
     if abs(value) >= 1e15:
         return f"{value:.3e}"
     widths = (abs(magnitude) / 1000, interval[1] - interval[0])

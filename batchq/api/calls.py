@@ -13,7 +13,7 @@ class Call(NamedTuple):
     arguments: tuple
     keywords: dict[str, Any]
 
-    def made(self, value: Value) -> Value:
+    def attach_to(self, value: Value) -> Value:
         """Set `value.made_by` to this call, even if `value` is frozen, and return `value`."""
         vars(value)["made_by"] = self
         return value

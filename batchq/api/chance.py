@@ -39,7 +39,7 @@ class Chance(ABC):
 
     def __init__(self) -> None:
         self._trace = get_opaque_trace_state()
-        self.misused: Any = False
+        self.invalid_probability: Any = False
         """Whether a draw was given an invalid probability. The step reports that as a fault."""
 
     def bernoulli(self, p: ArrayLike, shape: Shape = ()) -> Array:
@@ -48,7 +48,7 @@ class Chance(ABC):
             Range(0, 1).check("the p of chance.bernoulli", p)
         p = jnp.asarray(p, float)
         shape = self._draw_shape(shape, p.shape)
-        self.misused |= ~jnp.all(abs(p - 0.5) <= 0.5 + _ROUNDING)
+        self.invalid_probability |= ~jnp.all(abs(p - 0.5) <= 0.5 + _ROUNDING)
         return self._bernoulli(p, shape)
 
     def integer(self, n: ArrayLike, shape: Shape = ()) -> Array:
@@ -65,7 +65,7 @@ class Chance(ABC):
         if probs.ndim == 0 or probs.shape[-1] == 0:
             raise BatchqError("the probs of chance.categorical must be an array with one entry for each outcome")
         shape = self._draw_shape(shape, probs.shape[:-1])
-        self.misused |= ~jnp.all((probs >= -_ROUNDING) & (probs < jnp.inf))
+        self.invalid_probability |= ~jnp.all((probs >= -_ROUNDING) & (probs < jnp.inf))
         return self._categorical(jnp.maximum(probs, 0), shape)
 
     def uniform(self, shape: Shape = ()) -> Array:

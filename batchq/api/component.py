@@ -103,7 +103,7 @@ class Component:
         return type(default) is type(value) and repr(default) == repr(value)
 
     @classmethod
-    def ready_made(cls) -> bool:
+    def needs_no_arguments(cls) -> bool:
         """Whether it can be made with no arguments, and is not just a base for others."""
         all_have_defaults = all(_has_default(cls.__dataclass_fields__[name]) for name in cls.__fields__)
         return all_have_defaults and not inspect.isabstract(cls)
@@ -265,7 +265,7 @@ def parts_of(value: Any) -> list[Any]:
     return [value] if callable(value) else []
 
 
-def users_parts(value: Any) -> list[Any]:
+def user_defined_parts(value: Any) -> list[Any]:
     """The components and functions in a value, other than the built-in components."""
     return [part for part in parts_of(value) if not (isinstance(part, Component) and is_built_in(type(part)))]
 

@@ -48,7 +48,7 @@ def matching_name(typed: object, names: Iterable[Any], default: Any = None) -> A
 def built_in(roles: Roles) -> dict[str, type[Component]]:
     """The classes that can fill a role, by their names on the command line: `expected-sarsa`."""
     public = [getattr(module, name) for module in (worlds, learners, schedules) for name in module.__all__]
-    return {command_name(cls): cls for cls in public if _is_subclass(cls, roles) and cls.ready_made()}
+    return {command_name(cls): cls for cls in public if _is_subclass(cls, roles) and cls.needs_no_arguments()}
 
 
 def find_class(name: str, roles: Roles, what: str, folder: Path = Path()) -> type[Any]:

@@ -124,7 +124,7 @@ def replay(
         run = {"seed": parse("seed", seed)}
 
     out = _checked_out(out or f"{result.with_suffix('')}-seed{run['seed']}.png", result)
-    destination = Destination(out, overwrite, netcdf.check_replaceable_by_a_view)
+    destination = Destination(out, overwrite, netcdf.check_replaceable_by_an_export)
     file_format = Path(out).suffix[1:].lower()
     if file_format not in ("png", "pdf", "svg", "nc"):
         raise bq.BatchqError(f"--out must end in .png, .pdf, .svg or .nc, got {out}")

@@ -42,7 +42,7 @@ class Engine(ABC):
     max_segments = 1
     """In one call."""
 
-    def home(self, device: jax.Device) -> jax.Device:
+    def staging_device(self, device: jax.Device) -> jax.Device:
         """The JAX device on which its blocks are started and read."""
         return device
 

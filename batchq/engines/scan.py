@@ -10,7 +10,7 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from batchq.engines.base import Advance, Engine
 from batchq.step.program import PER_RUN, Inputs, Limit, Program
-from batchq.step.sampler import blocks
+from batchq.step.sampler import word_pairs
 from batchq.step.step import Run
 from batchq.tracing import portable
 from batchq.tracing.compiling import jit
@@ -75,7 +75,7 @@ class Scan(Engine):
     def _draw(self, inputs: Inputs, time: Array, steps: int) -> Array:
         """Random word pairs, as (step, pair, run). Each is one uint64, or XLA would hash it once for each word."""
         times = time + jnp.arange(steps)[:, None, None]
-        low, high = blocks(inputs.key, times, self._program.addresses[:, None])
+        low, high = word_pairs(inputs.key, times, self._program.addresses[:, None])
         return low.astype(jnp.uint64) | high.astype(jnp.uint64) << 32
 
 

@@ -105,5 +105,5 @@ def _allowed_in_the_model(world: World) -> Mask | None:
     except BatchqError:  # it has no model, or has a fault that the runs will report
         return None
     live = ~model.terminal
-    is_consistent = (model.met[model.observed[live]] == model.allowed[live]).all()
-    return model.met if is_consistent else None
+    is_consistent = (model.reachable_pairs[model.observed[live]] == model.allowed[live]).all()
+    return model.reachable_pairs if is_consistent else None

@@ -64,7 +64,7 @@ class Model:
         return Views(distinct[:, 0], distinct[:, 1:].astype(bool), of_node.ravel())
 
     @cached_property
-    def met(self) -> np.ndarray:
+    def reachable_pairs(self) -> np.ndarray:
         """(observed state, action): the pairs that a run can take."""
         met = np.zeros((self.n_states, self.n_actions), bool)
         np.logical_or.at(met, self.observed[~self.terminal], self.allowed[~self.terminal])

@@ -122,8 +122,8 @@ class Outcomes:
             stop = min(first + size, actions.size)
             padded = take((states, actions), _padded_range(first, size, stop))
             results = self._enumerate_rows(leaves, *padded, self._draws.values_on_device)
-            keys, probability, reward, (traced_arities, misused) = jax.device_get(results)
-            if misused.any():
+            keys, probability, reward, (traced_arities, invalid_probability) = jax.device_get(results)
+            if invalid_probability.any():
                 raise NotEnumerable("it gives chance a probability outside 0 to 1, or NaN")
 
             arities = _grown(self._draws.arities, traced_arities)
@@ -164,7 +164,7 @@ class Outcomes:
             probability = jnp.asarray(chance.probability, float)
             key = _hash((node.states, node.terminal))
             weighted_reward = jnp.where(probability > 0, probability * reward, 0)
-            checks = chance.traced_arities, chance.misused & (probability > 0)
+            checks = chance.traced_arities, chance.invalid_probability & (probability > 0)
             return key, probability, weighted_reward, checks
 
         keys, probabilities, weighted_rewards, checks = jax.vmap(one_outcome, 1)(values)

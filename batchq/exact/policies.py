@@ -104,13 +104,13 @@ def from_array(model: Model, policy: Any, solved: bool = False) -> np.ndarray:
     return weights / totals
 
 
-def explored(model: Model, policies: np.ndarray, epsilon: np.ndarray) -> np.ndarray:
+def with_exploration(model: Model, policies: np.ndarray, epsilon: np.ndarray) -> np.ndarray:
     """The same policies, but acting at random with probability epsilon."""
     epsilon = epsilon[:, None, None]
     return (1 - epsilon) * policies + epsilon * model.uniform
 
 
-class Greedy:
+class GreedyEvaluator:
     """Evaluates the greedy policies of Q tables. Many tables share a policy, which is evaluated once.
 
     Args:
@@ -153,7 +153,7 @@ class Greedy:
         weights = masks * self._tie_weights
         weights = np.where(weights.any(axis=-1, keepdims=True), weights, masks)
         by_view = weights / weights.sum(axis=-1, keepdims=True)
-        by_node = explored(self.model, by_view[:, self.model.views.of_node], epsilon)
+        by_node = with_exploration(self.model, by_view[:, self.model.views.of_node], epsilon)
         return getattr(Policies(self.model, by_node, gamma, self.horizon), self.measure)()
 
 

@@ -15,7 +15,7 @@ from batchq.plot.style import is_geometric, legend, plain, prepared_axes
 from batchq.stats.curves import UNITS, Windows, fill_gaps
 from batchq.stats.metrics import Metric, default_metric, score_of
 from batchq.store import stored
-from batchq.store.cells import place, select, words
+from batchq.store.cells import format_params, params_at, select
 from batchq.store.experiment import Experiment
 from batchq.store.loading import unfinished
 
@@ -73,7 +73,7 @@ def curves(
             low, high = stats.tolerance_interval(runs) if band == "runs" else stats.bootstrap_interval(runs)
             ax.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
         lines.append(line)
-        labels.append(plain(words(params) or "mean of the seeds", 70) + _remark_on_gaps(runs))
+        labels.append(plain(format_params(params) or "mean of the seeds", 70) + _remark_on_gaps(runs))
     baselines = _draw_baselines(ax, _baselines(result, variable, world))
     lines += baselines.values()
     labels += baselines.keys()
@@ -197,7 +197,7 @@ def distribution(
         finite = np.sort(runs[np.isfinite(runs)])
         if finite.size:
             _draw_spread(ax, row, finite, random)
-        label = plain(words(params), 28)
+        label = plain(format_params(params), 28)
         if finite.size < runs.size:
             label += f"\n({runs.size - finite.size:,} not finite)"
         labels.append(label)
@@ -224,15 +224,15 @@ def _cells_to_draw(
     if unfinished(result):  # there is nothing to rank them by
         cells = result["steps_run"].isel(seed=0, drop=True, missing_dims="ignore")
         title = f"unfinished; the first {most} of {cells.size:,} cells" if cells.size > most else "unfinished"
-        return [place(cells, index) for index in range(min(most, cells.size))], title
+        return [params_at(cells, index) for index in range(min(most, cells.size))], title
 
     score = score_of(result, metric, maximize)
     cells = score.cells
     if cells.size <= most:
-        return [place(cells, index) for index in range(cells.size)], ""
+        return [params_at(cells, index) for index in range(cells.size)], ""
     chosen = np.linspace(0, cells.size - 1, most).round().astype(int)
     title = f"{most} of {cells.size:,} cells"
     if (ranking := score.ranking()) is not None:
         chosen = ranking[chosen]
         title = plain(f"{title}, from best to worst by {score.caption}")
-    return [place(cells, index) for index in chosen], title
+    return [params_at(cells, index) for index in chosen], title

@@ -13,7 +13,7 @@ from batchq.api.errors import unknown
 from batchq.plot.style import legend, plain, prepared_axes, set_up_axis, text_colour_on
 from batchq.stats.metrics import Metric, score_of
 from batchq.stats.score import Score
-from batchq.store.cells import flat, settings
+from batchq.store.cells import broadcast_flat, settings
 
 _MAX_JOINED_VALUES = 24  # of a setting that was drawn at random: more are shown as scattered points
 
@@ -42,7 +42,7 @@ class _Cells:
         if name not in self.names:
             raise unknown("setting", name, self.names)
         grid = self.score.cells
-        of_each_cell = flat(grid[name], grid)
+        of_each_cell = broadcast_flat(grid[name], grid)
         if of_each_cell.dtype.kind in "if":
             values, index = np.unique(of_each_cell, return_inverse=True)
         else:

@@ -11,7 +11,7 @@ from matplotlib.container import Container
 from matplotlib.ticker import FuncFormatter, NullLocator
 from matplotlib.transforms import ScaledTranslation
 
-from batchq.store.cells import text
+from batchq.store.cells import format_value
 
 
 def prepared_axes(ax: Axes | None) -> Axes:
@@ -26,7 +26,7 @@ def prepared_axes(ax: Axes | None) -> Axes:
 
 def plain(label: object, width: int = 60) -> str:
     """A user's label, wrapped, and escaped so that matplotlib does not read it as mathematics."""
-    return textwrap.fill(text(label)[:200], width).replace("$", r"\$")
+    return textwrap.fill(format_value(label)[:200], width).replace("$", r"\$")
 
 
 def text_colour_on(background: Sequence[float] | np.ndarray) -> str:
@@ -65,7 +65,7 @@ def set_up_axis(ax: Axes, which: Literal["x", "y"], name: str, values: np.ndarra
         axis.set_minor_locator(NullLocator())
     distinct = np.unique(values[np.isfinite(values)])
     if distinct.size <= 8:
-        axis.set_ticks(distinct, [f"{value:,.0f}" if value >= 1000 else text(value) for value in distinct])
+        axis.set_ticks(distinct, [f"{value:,.0f}" if value >= 1000 else format_value(value) for value in distinct])
     return values
 
 

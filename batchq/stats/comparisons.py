@@ -14,7 +14,7 @@ from batchq.stats.intervals import MAX_RESAMPLED_SEEDS, Interval, bootstrap_inte
 from batchq.stats.metrics import Metric, score_of
 from batchq.stats.score import Score
 from batchq.store import stored
-from batchq.store.cells import place, select, text
+from batchq.store.cells import format_value, params_at, select
 
 Setting = Mapping[str, Any] | str
 """Values of some coordinates. A bare string is a learner's label."""
@@ -86,7 +86,7 @@ def best(result: xr.Dataset, metric: Metric = None, *, maximize: bool | None = N
 
     with np.errstate(invalid="ignore"):
         mean = float(score.by_cell(score.values)[winner].mean())
-    params = place(score.cells, winner)
+    params = params_at(score.cells, winner)
     return Best(
         params=params,
         metric=score.name,
@@ -137,7 +137,7 @@ def _notes_on_the_choice(score: Score, params: dict[str, Any]) -> list[str]:
             "A run that diverged or lacks a score counts as the worst, and only cells with the fewest such could win."
         )
     if score.name in ("mean_reward", "reward") and "episode_return" in score.result:
-        notes.append("Reward per step ignores how episodes end, and can favour dawdling. The default score does not.")
+        notes.append("Reward per step ignores how long episodes last and how they end. The default score does not.")
     return notes
 
 
@@ -153,7 +153,7 @@ def _settings_on_an_edge(cells: xr.DataArray, params: dict[str, Any], world_sett
             continue
         lowest, highest = np.nanmin(tried), np.nanmax(tried)
         if lowest < highest and value in (lowest, highest):
-            edges.append(f"{name}={text(value)}")
+            edges.append(f"{name}={format_value(value)}")
     return edges
 
 

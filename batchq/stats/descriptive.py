@@ -8,7 +8,7 @@ import xarray as xr
 
 from batchq.stats.intervals import bootstrap_interval
 from batchq.stats.metrics import Metric, score_of
-from batchq.store.cells import flat, place, settings
+from batchq.store.cells import broadcast_flat, params_at, settings
 from batchq.sweeps.warnings import capped_runs
 
 _MAX_BINS = 8  # for the values of a setting that was drawn at random
@@ -94,7 +94,7 @@ def worst(
     merits = np.where(score.failed, -np.inf, score.sign * score.values.values)
     index = merits.argmax() if best else merits.argmin()
     seed = score.values.seed.values[index % score.n_seeds].item()
-    return place(score.values, index) | {"seed": seed}
+    return params_at(score.values, index) | {"seed": seed}
 
 
 def variance(result: xr.Dataset, metric: Metric = None, *, maximize: bool | None = None) -> xr.DataArray:
@@ -144,7 +144,7 @@ def _groups(cells: xr.DataArray, setting: str) -> np.ndarray:
 
     With few cells to a bin, any setting would seem to explain all the variance. Then there is just one bin.
     """
-    values = flat(cells[setting], cells)
+    values = broadcast_flat(cells[setting], cells)
     if values.dtype.kind == "O":
         values = values.astype(str)
     distinct, group = np.unique(values, return_inverse=True)

@@ -19,7 +19,7 @@ from batchq.exact.solve import Solution, checked_horizon
 from batchq.learners.exploration import FixedPolicy
 from batchq.step.program import check_role
 from batchq.store import stored
-from batchq.store.cells import flat
+from batchq.store.cells import broadcast_flat
 from batchq.store.description import rebuild
 from batchq.store.experiment import Experiment
 from batchq.store.layout import LABELS
@@ -111,7 +111,7 @@ def evaluate(
     else:
         table = policy.policy if isinstance(policy, Solution | FixedPolicy) else policy
         weights = policies.from_array(model, table, solved=isinstance(policy, Solution))
-    batch_of_one = policies.Policies(model, policies.explored(model, weights[None], epsilons), gammas, horizon)
+    batch_of_one = policies.Policies(model, policies.with_exploration(model, weights[None], epsilons), gammas, horizon)
 
     def compute(name: str) -> np.ndarray | float:
         (value,) = getattr(batch_of_one, name)()
@@ -180,7 +180,7 @@ class _GreedyPolicies:
 
         values = np.full((self.runs.size, *shape), np.nan)
         for model, tie_rule, runs in self.groups:
-            evaluate_greedy = policies.Greedy(model, name, self.horizon, tie_rule)
+            evaluate_greedy = policies.GreedyEvaluator(model, name, self.horizon, tie_rule)
             for part in np.array_split(runs, math.ceil(runs.size / _RUNS_AT_ONCE)):
                 found = evaluate_greedy(self.tables[part], self.gamma[part], self.epsilon[part])
                 unpadded = [slice(size) for size in found.shape[1:]]
@@ -198,7 +198,7 @@ def _probability_of_each_run(name: str, value: float | xr.DataArray, runs: xr.Da
     if not set(value.dims) <= set(runs.dims):
         raise BatchqError(f"{name} has dimensions {value.dims}, and the result's runs have {runs.dims}")
     aligned, _ = xr.align(value, runs, join="right")
-    numbers = flat(aligned, runs).astype(float)
+    numbers = broadcast_flat(aligned, runs).astype(float)
     for number in np.unique(numbers):
         probability(name, number)
     return numbers
@@ -217,7 +217,7 @@ def _runs_by_world_and_tie_rule(runs: xr.DataArray, world: World) -> dict[tuple,
 def _labels(runs: xr.DataArray, role: str, field: str) -> list[Any]:
     """Each run's label for a field of the "world" or the "learner", or None where the field was not swept."""
     coordinate = stored.coordinate(runs, role, field)
-    return [None] * runs.size if coordinate is None else flat(coordinate, runs).tolist()
+    return [None] * runs.size if coordinate is None else broadcast_flat(coordinate, runs).tolist()
 
 
 def _world_values(runs: xr.DataArray, path: tuple[str, ...], axis: Axis) -> list[Any]:

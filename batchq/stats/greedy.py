@@ -7,7 +7,7 @@ from batchq.api.errors import BatchqError
 from batchq.api.world import World
 from batchq.stats.score import without_clashes
 from batchq.store import stored
-from batchq.store.cells import flat, place, select
+from batchq.store.cells import broadcast_flat, params_at, select
 
 
 def policies(result: xr.Dataset, world: World | None = None, most: int = 20) -> xr.Dataset:
@@ -53,10 +53,10 @@ def _greedy_actions(result: xr.Dataset, world: World | None) -> xr.DataArray:
     worlds = stored.world_cells(result)
     masks = []
     for index in range(worlds.size):
-        cell = select(result, place(worlds, index))
+        cell = select(result, params_at(worlds, index))
         masks.append(allowed_actions(world_in_cell(cell, world), q.shape[-2:]))
     world_indices = worlds.copy(data=np.arange(worlds.size).reshape(worlds.shape))
-    world_of_run = flat(world_indices, q.isel(state=0, action=0, drop=True))
+    world_of_run = broadcast_flat(world_indices, q.isel(state=0, action=0, drop=True))
     allowed = np.array(masks)[world_of_run].reshape(q.shape)
 
     tables = np.nan_to_num(q.values, nan=-np.inf, neginf=-np.inf)
@@ -87,7 +87,7 @@ def allowed_actions(world: World | None, shape: tuple[int, ...]) -> np.ndarray:
     from batchq.exact.search import model
 
     try:
-        allowed = model(world).met
+        allowed = model(world).reachable_pairs
     except NotEnumerable:
         return np.ones(shape, bool)
     return np.pad(allowed, [(0, padded - size) for padded, size in zip(shape, allowed.shape, strict=True)])

@@ -12,7 +12,7 @@ from batchq.api.errors import BatchqError
 from batchq.api.scoring import Scoring
 from batchq.stats.warnings import warnings_about
 from batchq.store import stored
-from batchq.store.cells import flat, select, text
+from batchq.store.cells import broadcast_flat, format_value, select
 from batchq.store.experiment import Experiment
 
 
@@ -85,7 +85,7 @@ class Score:
         """Some flags of the result's runs, laid out as the scores are. Without any, they are all false."""
         if flags is None or not set(flags.dims) <= set(self.values.dims):
             return xr.zeros_like(self.values, bool)
-        return self.values.copy(data=flat(flags, self.values).reshape(self.values.shape) == 1)
+        return self.values.copy(data=broadcast_flat(flags, self.values).reshape(self.values.shape) == 1)
 
     def by_cell(self, runs: xr.DataArray | np.ndarray) -> np.ndarray:
         """(cell, seed), from an array that is laid out as the scores are."""
@@ -125,8 +125,8 @@ class Score:
         if distinct.size > 1:
             field = self.scoring.scale
             raise BatchqError(
-                f"the {self.caption} is on another scale for each {field}, so cells with {field} {text(distinct[0])} "
-                f"and {text(distinct[-1])} cannot be ranked by it. Select one {field}, judge by the default score, or "
+                f"the {self.caption} is on another scale for each {field}, so cells with {field} {format_value(distinct[0])} "
+                f"and {format_value(distinct[-1])} cannot be ranked by it. Select one {field}, judge by the default score, or "
                 "record it on one scale, as in record={'regret': bq.Regret(gamma=0.99)}"
             )
 

@@ -29,7 +29,7 @@ def peaks(tables: np.ndarray, masked: bool) -> np.ndarray:
     return abs(rows).max(axis=1, where=counted, initial=0)
 
 
-def is_blown(peak: np.ndarray, scale: ArrayLike, earned: ArrayLike, horizon: ArrayLike) -> np.ndarray:
+def exceeds_bound(peak: np.ndarray, scale: ArrayLike, earned: ArrayLike, horizon: ArrayLike) -> np.ndarray:
     """Whether a table's `peak` is far more than rewards of the size `scale` add up to in `horizon` steps.
 
     A rare, large reward may be missing from `scale`. It shows in all that the run has `earned`.

@@ -11,7 +11,7 @@ from jax.extend.core import Primitive
 from jax.typing import ArrayLike, DTypeLike
 
 from batchq.api.chance import Chance
-from batchq.api.component import users_parts
+from batchq.api.component import user_defined_parts
 from batchq.api.learner import Observation, Transition
 from batchq.step.conform import conform
 from batchq.step.program import Program
@@ -21,7 +21,7 @@ from batchq.tracing.fingerprints import Fingerprint, digest, fingerprint
 
 def of_world(program: Program) -> Fingerprint | None:
     """None if all of the world is built in."""
-    if not users_parts(program.world.world):
+    if not user_defined_parts(program.world.world):
         return None
 
     shapes, structure = jax.tree.flatten(program.shapes.state)  # so that the names of its parts do not count
@@ -42,7 +42,7 @@ def of_world(program: Program) -> Fingerprint | None:
 
 def of_learner(program: Program) -> Fingerprint | None:
     """None if all of the learner is built in."""
-    if not users_parts(program.learner):
+    if not user_defined_parts(program.learner):
         return None
 
     shapes, structure = jax.tree.flatten(program.shapes.memory)

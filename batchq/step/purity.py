@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from batchq.api.component import Component, users_parts
+from batchq.api.component import Component, user_defined_parts
 from batchq.api.errors import BatchqError
 from batchq.api.world import World
 from batchq.step.checked import CheckedWorld
@@ -28,7 +28,7 @@ def check_pure(name: str, owner: object, function: Callable, *arguments: Any) ->
     Pure code gives the same trace each time, and leaves generators alone. `np.random.rand() < 0.01` would pass the
     first test by itself.
     """
-    parts = users_parts(owner)
+    parts = user_defined_parts(owner)
     if not parts:
         return
     for part in parts:
@@ -87,10 +87,10 @@ def _reachable(part: object) -> Iterator[object]:
         yield member
         if inspect.isfunction(member):
             yield from list(member.__globals__.values())
-            yield from enclosed(member).values()
+            yield from closure_variables(member).values()
 
 
-def enclosed(function: Callable) -> dict[str, Any]:
+def closure_variables(function: Callable) -> dict[str, Any]:
     """The variables that a function takes from the functions around it."""
     found = {}
     for name, variable in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):

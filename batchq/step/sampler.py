@@ -48,13 +48,13 @@ def addresses(stream: Stream, words: int) -> np.ndarray:
     return np.arange((words + 1) // 2, dtype=np.uint32) + np.uint32(stream * _PAIRS_A_STREAM)
 
 
-def blocks(key: Pair, time: Array, where: np.ndarray) -> Pair:
+def word_pairs(key: Pair, time: Array, where: np.ndarray) -> Pair:
     """The word pairs at some addresses of a step. The counter is 48 bits of time and 16 of address."""
     low, high = halves(time)
     return _jitted_threefry(key, (low, high << 16 | where))
 
 
-def in_order(pair: Pair) -> Array:
+def as_words(pair: Pair) -> Array:
     """Word pairs as one row of words."""
     return jnp.stack(pair, axis=-1).ravel()
 
@@ -72,8 +72,8 @@ class Sampler(Chance):
         """A sampler for one stream of one step, which makes its words as they are needed."""
 
         def source(start: int, stop: int) -> Array:
-            pair = blocks(key, jnp.asarray(time), addresses(stream, stop)[start // 2 :])
-            return in_order(pair)[start % 2 :][: stop - start]
+            pair = word_pairs(key, jnp.asarray(time), addresses(stream, stop)[start // 2 :])
+            return as_words(pair)[start % 2 :][: stop - start]
 
         return cls(source)
 
@@ -82,7 +82,7 @@ class Sampler(Chance):
         size = math.prod(shape)
         if size > _LARGE_DRAW:
             counter = jnp.arange((size + 1) // 2, dtype=jnp.uint32), np.uint32(0)
-            return in_order(threefry(self._new_key(), counter))[:size].reshape(shape)
+            return as_words(threefry(self._new_key(), counter))[:size].reshape(shape)
         self.used += size
         return self._source(self.used - size, self.used).reshape(shape)
 
@@ -123,11 +123,11 @@ class Sampler(Chance):
         key = self._new_key()
 
         def iteration(index: Array, loop_state: tuple[Any, Array]) -> tuple[Any, Array]:
-            carry, misused = loop_state
+            carry, invalid_probability = loop_state
             chance = Sampler.at(key, index, Stream.START)
             after = conform(body(index, carry, chance), carry, "the body of chance.loop", "its first carry")
-            return after, misused | chance.misused
+            return after, invalid_probability | chance.invalid_probability
 
-        start = carry, jnp.asarray(self.misused)
-        carry, self.misused = jax.lax.fori_loop(jnp.int32(0), jnp.asarray(n, jnp.int32), iteration, start)
+        start = carry, jnp.asarray(self.invalid_probability)
+        carry, self.invalid_probability = jax.lax.fori_loop(jnp.int32(0), jnp.asarray(n, jnp.int32), iteration, start)
         return carry

@@ -113,10 +113,10 @@ def step(
     name = type(learner).__name__
 
     raw_state = world.observe(run.state)
-    observation = Observation(_within(raw_state, world.n_states), world.allowed(run.state), run.time)
+    observation = Observation(_clamp(raw_state, world.n_states), world.allowed(run.state), run.time)
     raw_action = learner.act(run.memory, observation, chance[Stream.ACT])
     raw_action = as_index(raw_action, f"the action from {name}.act")
-    action = _within(raw_action, world.n_actions)
+    action = _clamp(raw_action, world.n_actions)
 
     state, reward, terminated, reward_std = world.step(run.state, action, chance[Stream.WORLD])
     if reward_std is not None:
@@ -129,7 +129,7 @@ def step(
         state=observation.state,
         action=action,
         reward=reward.astype(rules.dtype),
-        next_state=_within(raw_next_state, world.n_states),
+        next_state=_clamp(raw_next_state, world.n_states),
         next_allowed=world.allowed(state),
         terminated=terminated,
         truncated=truncated,
@@ -169,7 +169,7 @@ def step(
     return after, transition
 
 
-def _within(index: Array, size: int) -> Array:
+def _clamp(index: Array, size: int) -> Array:
     """Clamp an index once, so that the compiler needs no clamp at each use. A bad one is a fault anyway."""
     return jnp.minimum(index.astype(jnp.uint32), np.uint32(size - 1)).astype(jnp.int32)
 
@@ -207,5 +207,9 @@ def _checks(world: CheckedWorld, t: Transition, chance: Mapping[Stream, Chance])
 
 def _draw_checks(chance: Mapping[Stream, Chance], code: Code, *streams: Stream) -> list[Check]:
     """That no draw was given a bad probability. A stream that was given none needs no check."""
-    flags = [chance[stream].misused for stream in streams if stream in chance]
-    return [Check(code, misused, jnp.int32(0)) for misused in flags if misused is not False]
+    flags = [chance[stream].invalid_probability for stream in streams if stream in chance]
+    return [
+        Check(code, invalid_probability, jnp.int32(0))
+        for invalid_probability in flags
+        if invalid_probability is not False
+    ]

@@ -29,12 +29,12 @@ def settings(cells: "xr.DataArray") -> list[str]:
     return [str(name) for name in names if name != "seed"]
 
 
-def flat(values: "xr.DataArray", like: "xr.DataArray") -> np.ndarray:
+def broadcast_flat(values: "xr.DataArray", like: "xr.DataArray") -> np.ndarray:
     """`values` for each entry of `like`, in one row."""
     return values.variable.set_dims(like.sizes).transpose(*like.dims).values.ravel()
 
 
-def place(cells: "xr.DataArray", index: int | np.integer) -> dict[str, Any]:
+def params_at(cells: "xr.DataArray", index: int | np.integer) -> dict[str, Any]:
     """The settings of the cell at a flat index, which `select` takes. Where a learner lacks one, it is left out."""
     cell = cells.isel(dict(zip(cells.dims, np.unravel_index(index, cells.shape), strict=True)))
     found = {name: cell[name].item() for name in settings(cells)}
@@ -42,16 +42,16 @@ def place(cells: "xr.DataArray", index: int | np.integer) -> dict[str, Any]:
     return {name: value for name, value in found.items() if name not in lacking}
 
 
-def text(value: Any) -> str:
+def format_value(value: Any) -> str:
     if isinstance(value, float | np.floating):
         return "-" if np.isnan(value) else f"{value:.6g}"
     return str(value)
 
 
-def words(params: Mapping[str, Any]) -> str:
+def format_params(params: Mapping[str, Any]) -> str:
     """`{"learner": "Sarsa", "alpha": 0.1}` as "Sarsa, alpha=0.1"."""
-    learner = [text(params["learner"])] if "learner" in params else []
-    return ", ".join(learner + [f"{name}={text(value)}" for name, value in params.items() if name != "learner"])
+    learner = [format_value(params["learner"])] if "learner" in params else []
+    return ", ".join(learner + [f"{name}={format_value(value)}" for name, value in params.items() if name != "learner"])
 
 
 def named(amounts: "xr.DataArray", opening: str = ", with") -> str:
@@ -62,7 +62,7 @@ def named(amounts: "xr.DataArray", opening: str = ", with") -> str:
     if count == amounts.size > _NAMED:
         opening = f", in all {count:,} cells, and most of all with"
     largest = np.argsort(-amounts.values.ravel(), kind="stable")
-    return f"{opening} {listed((words(place(amounts, index)) for index in largest), count)}"
+    return f"{opening} {listed((format_params(params_at(amounts, index)) for index in largest), count)}"
 
 
 def listed(labels: Iterable[str], count: int) -> str:
@@ -83,7 +83,7 @@ def select(data: Data, params: Mapping[str, Any]) -> Data:
         if not match.any() and have.dtype.kind == "f" and isinstance(value, float | int):
             match = np.isclose(have, value, rtol=5e-6, atol=0)
         if not match.any():
-            shown = ", ".join(map(text, list(dict.fromkeys(have.ravel().tolist()))[:12]))
+            shown = ", ".join(map(format_value, list(dict.fromkeys(have.ravel().tolist()))[:12]))
             more = ", ..." if have.size > 12 else ""
             raise BatchqError(f"the result has no {name}={value!r} there. It has {shown}{more}")
         if have.ndim:

@@ -119,7 +119,7 @@ def check_replaceable_by_a_result(path: Path) -> None:
         raise BatchqError(f"out: {path} is not a batchq result, and only a result is replaced. Choose another name")
 
 
-def check_replaceable_by_a_view(path: Path) -> None:
+def check_replaceable_by_an_export(path: Path) -> None:
     """By a page, a table or a picture that is made from a result."""
     if path.suffix.lower() in (".toml", ".py", ".ipynb") or is_result(path):
         raise BatchqError(f"out: {path} is a study, a program or a result, and is not replaced. Choose another name")

@@ -8,7 +8,7 @@ import xarray as xr
 from batchq.api.component import Component
 from batchq.api.errors import BatchqError
 from batchq.api.fields import Axis
-from batchq.store.cells import flat
+from batchq.store.cells import broadcast_flat
 from batchq.store.description import Described, rebuild
 from batchq.store.experiment import Experiment
 
@@ -43,13 +43,13 @@ def world_cells(result: xr.Dataset) -> xr.DataArray:
 def learner_field(result: xr.Dataset, cells: xr.DataArray, field: str) -> xr.DataArray:
     """A float field of each cell's learner, whether or not it was swept. NaN where the learner lacks it."""
     experiment = Experiment.of(result.attrs)
-    labels = flat(cells["learner"], cells) if "learner" in cells.coords else np.full(cells.size, None)
+    labels = broadcast_flat(cells["learner"], cells) if "learner" in cells.coords else np.full(cells.size, None)
     swept_over = coordinate(cells, "learner", field)
     values = np.full(cells.size, np.nan)
     for label in set(labels.tolist()):
         value = experiment.learner_fields(label).get(field)
         if isinstance(value, dict) and swept_over is not None:
-            values[labels == label] = flat(swept_over, cells)[labels == label]
+            values[labels == label] = broadcast_flat(swept_over, cells)[labels == label]
         elif isinstance(value, int | float):
             values[labels == label] = value
     return cells.copy(data=values.reshape(cells.shape))

@@ -16,7 +16,7 @@ import numpy as np
 
 from batchq.api.calls import Call
 from batchq.api.component import Component
-from batchq.step.purity import enclosed
+from batchq.step.purity import closure_variables
 from batchq.store.arrays import Arrays
 from batchq.store.description import describe, qualified_name, to_json
 
@@ -98,7 +98,7 @@ def _lambda(function: Any, described: Callable[[Any], Any]) -> dict[str, Any] | 
         return None
     bound = {x.arg for x in ast.walk(node) if isinstance(x, ast.arg)}
     bound |= {x.id for x in ast.walk(node) if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)}
-    visible, needs = function.__globals__ | enclosed(function), {}
+    visible, needs = function.__globals__ | closure_variables(function), {}
 
     def written_out(value: Any, name: str) -> ast.expr:
         if isinstance(value, numbers.Real) and np.isfinite(float(value)) and not isinstance(value, enum.Enum):

@@ -40,7 +40,7 @@ class EngineChoice(NamedTuple):
 class BlockFunctions:
     """A program's functions, compiled for blocks of one size on one device. Each takes the block's inputs first."""
 
-    home: Any
+    staging_device: Any
     """The JAX device on which blocks are started and read."""
     begin: Callable
     advance: Advance
@@ -82,8 +82,8 @@ def compile_variant(variant: Variant, asked: str, device: Any, runs_a_thread: in
 
 def _compile(variant: Variant, engine: Engine, device: Any, size: int) -> BlockFunctions:
     program, recording = variant.program, variant.recording
-    home = engine.home(device)
-    sharding = jax.device_put(0, home).sharding
+    staging_device = engine.staging_device(device)
+    sharding = jax.device_put(0, staging_device).sharding
 
     def shape_of(value: Any, *runs: int) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((*runs, *value.shape), value.dtype, sharding=sharding)
@@ -101,7 +101,7 @@ def _compile(variant: Variant, engine: Engine, device: Any, size: int) -> BlockF
         return jax.tree.map(functools.partial(jnp.where, is_due), program.replan(inputs, run), run.memory)
 
     return BlockFunctions(
-        home=home,
+        staging_device=staging_device,
         begin=for_a_block(program.begin),
         advance=engine.compile(inputs, run, device),
         values=for_a_block(program.values, run.memory),

@@ -95,7 +95,7 @@ class QError:
         if table.shape != shape:
             raise BatchqError(f"the target must have the shape of the learner's table, {shape}, got {table.shape}")
 
-        met = model.met if rank == 2 else model.met.any(axis=1)
+        met = model.reachable_pairs if rank == 2 else model.reachable_pairs.any(axis=1)
         is_out_of_reach = met & ~np.isfinite(table)
         if is_out_of_reach.any():
             place = np.argwhere(is_out_of_reach)[0]
@@ -131,7 +131,7 @@ class PolicyValue:
         epsilon = np.full(len(cells.learners), probability("epsilon", self.epsilon))
         horizon = solve.checked_horizon(self.horizon)
         fields = cells.learners[0].settings()
-        valuers = [policies.Greedy(model, "start_value", horizon, fields) for model in cells.distinct_models]
+        valuers = [policies.GreedyEvaluator(model, "start_value", horizon, fields) for model in cells.distinct_models]
 
         def read(tables: np.ndarray, positions: np.ndarray) -> np.ndarray:
             values = np.empty(positions.size)

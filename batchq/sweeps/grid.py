@@ -15,7 +15,7 @@ from batchq.api.errors import BatchqError
 from batchq.api.learner import Learner
 from batchq.api.world import World
 from batchq.step.program import check_role
-from batchq.store.cells import words
+from batchq.store.cells import format_params
 from batchq.store.layout import Coordinates
 from batchq.sweeps.axes import Space, as_coordinate, by_position
 
@@ -117,7 +117,7 @@ class Grid:
             value = values[place[dim]]
             if not is_a_position and value == value:  # NaN stands for a field that the cell's learner lacks
                 settings[name] = value
-        return words(settings)
+        return format_params(settings)
 
     @functools.cached_property
     def groups(self) -> list[CellGroup]:

@@ -16,7 +16,7 @@ from batchq.exact import masks
 from batchq.step.conform import as_scalar
 from batchq.step.faults import FirstFault
 from batchq.step.program import Inputs, check_role, step_limit, trace_program
-from batchq.step.sampler import blocks, in_order
+from batchq.step.sampler import as_words, word_pairs
 from batchq.step.step import Rules, Run
 from batchq.step.threefry import key_of
 from batchq.tracing import portable
@@ -81,7 +81,7 @@ def rollout(
     def whole_run(inputs: Inputs) -> Rollout:
         def advance(carry: tuple[Run, Array, Array], _: None) -> tuple[tuple[Run, Array, Array], Transition]:
             run, total, lost = carry
-            run, transition = step(inputs, run, in_order(blocks(inputs.key, run.time, program.addresses)))
+            run, transition = step(inputs, run, as_words(word_pairs(inputs.key, run.time, program.addresses)))
             if program.replan_every:
                 due = run.time % program.replan_every == 0
                 run = run._replace(memory=jax.lax.cond(due, lambda: replan(inputs, run), lambda: run.memory))

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from batchq.step import divergence
-from batchq.step.faults import OF_THE_LEARNER, FirstFault
+from batchq.step.faults import LEARNER_FAULTS, FirstFault
 from batchq.step.sampler import MAX_STEPS
 from batchq.step.step import Run
 from batchq.store.block import Block
@@ -53,7 +53,7 @@ class RunningBlock:
 
     def start(self, paused: Block) -> None:
         """The `paused` runs go on from where they were, and the others take their first state."""
-        self._inputs = jax.device_put(self._variant.inputs(self._runs), self._functions.home)
+        self._inputs = jax.device_put(self._variant.inputs(self._runs), self._functions.staging_device)
         if len(paused) == self._count:
             paused = paused[self._padded_rows]
         self._run = self._first_state(paused)
@@ -76,7 +76,7 @@ class RunningBlock:
             leaves = [
                 np.concatenate([old, np.asarray(new)[len(old) :]]) for old, new in zip(leaves, fresh, strict=True)
             ]
-        restored: Run = jax.tree.unflatten(structure, jax.device_put(leaves, self._functions.home))
+        restored: Run = jax.tree.unflatten(structure, jax.device_put(leaves, self._functions.staging_device))
         return restored
 
     def advance(self) -> None:
@@ -146,7 +146,7 @@ class RunningBlock:
         fault = self._seen.fault
         is_broken = fault.code != 0
         if is_broken.any():  # a learner that has diverged may well choose nonsense, which is no one's bug
-            is_broken &= ~(np.isin(fault.code, OF_THE_LEARNER) & self._diverged(self._tables()))
+            is_broken &= ~(np.isin(fault.code, LEARNER_FAULTS) & self._diverged(self._tables()))
         is_broken[self._count :] = False
         if is_broken.any():
             row = np.flatnonzero(is_broken)[fault.time[is_broken].argmin()]
@@ -165,10 +165,10 @@ class RunningBlock:
         diverged = np.asarray(is_lost.reshape(len(tables), -1).any(axis=1))
 
         peak = divergence.peaks(tables, self._variant.group.world.has_masks)
-        is_suspect = divergence.is_blown(peak, scale=1, earned=earned, horizon=1)
+        is_suspect = divergence.exceeds_bound(peak, scale=1, earned=earned, horizon=1)
         if (is_suspect & ~diverged).any():  # the real bound takes a compilation
             scale, horizon = jax.device_get(functions.scale_and_horizon(self._inputs, self._seen.time))
-            diverged |= divergence.is_blown(peak, scale, earned, horizon)
+            diverged |= divergence.exceeds_bound(peak, scale, earned, horizon)
         return diverged
 
     def status(self) -> Status:

@@ -94,8 +94,8 @@ class GridWorld(World):
     wind: ClassVar[tuple] = ()
 
     @classmethod
-    def ready_made(cls) -> bool:
-        return hasattr(cls, "drawing") and super().ready_made()
+    def needs_no_arguments(cls) -> bool:
+        return hasattr(cls, "drawing") and super().needs_no_arguments()
 
     @property
     def layout(self) -> Layout:

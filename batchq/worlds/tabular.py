@@ -65,7 +65,7 @@ class Tabular(World):
 
     def replace(self, **changes: Any) -> Self:
         changed = super().replace(**changes)
-        return Call("replace", (self,), changes).made(changed) if self.made_by else changed
+        return Call("replace", (self,), changes).attach_to(changed) if self.made_by else changed
 
     def __repr__(self) -> str:
         return f"Tabular({self.origin}: {self.n_states:,} states, {self.n_actions:,} actions)"

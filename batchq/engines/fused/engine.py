@@ -13,7 +13,7 @@ from batchq.engines.fused import cpu, cuda
 from batchq.engines.fused.kernel import Kernel, Loop, Target, lower_loop, trace_loop
 from batchq.engines.fused.launch import Launcher
 from batchq.step.program import Inputs, Limit, Program
-from batchq.step.sampler import blocks, in_order
+from batchq.step.sampler import as_words, word_pairs
 from batchq.step.step import Run
 
 LANES = 16  # beats 8 and 32, with AVX2 and with AVX-512
@@ -39,7 +39,7 @@ def loop_of(program: Program, lockstep: bool) -> Loop:
         inputs, _ = fixed
         n_parts = max(1, math.ceil(program.addresses.size / _PAIRS_AT_ONCE))
         parts = np.array_split(program.addresses, n_parts)
-        return jnp.concatenate([in_order(blocks(inputs.key, run.time + ahead, part)) for part in parts])
+        return jnp.concatenate([as_words(word_pairs(inputs.key, run.time + ahead, part)) for part in parts])
 
     def is_short_of_limit(fixed: tuple[Inputs, Limit], run: Run) -> Array:
         _, limit = fixed
@@ -62,7 +62,7 @@ class _Fused(Engine):
         entries_a_segment = sum(slot.size for slot in kernel.carried if not slot.is_table)
         self.max_segments = 1 + 512 // entries_a_segment
 
-    def home(self, device: jax.Device) -> jax.Device:
+    def staging_device(self, device: jax.Device) -> jax.Device:
         return jax.local_devices(backend="cpu")[0]
 
     @abstractmethod

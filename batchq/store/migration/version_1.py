@@ -13,10 +13,10 @@ import xarray as xr
 from batchq.api.errors import BatchqError
 from batchq.api.scoring import STANDARD, WINDOW_COUNTS, Scoring
 from batchq.exact.masks import forbidden
-from batchq.step.divergence import is_blown, peaks
+from batchq.step.divergence import exceeds_bound, peaks
 from batchq.store import stored
 from batchq.store.arrays import Arrays, as_coordinates
-from batchq.store.cells import place, select
+from batchq.store.cells import params_at, select
 from batchq.store.experiment import PARTS, Code, Experiment
 from batchq.store.layout import labels, seed_parts
 from batchq.store.migration import window_counts
@@ -115,7 +115,7 @@ def _describe_tables(result: xr.Dataset, lazily: bool) -> None:
     cells = stored.world_cells(result)
     if cells.size > _MOST_WORLDS:
         return
-    places = [place(cells, index) for index in range(cells.size)]
+    places = [params_at(cells, index) for index in range(cells.size)]
     worlds = [stored.single_world(select(result, where), built_in_only=True) for where in places]
     if any(world is None or world.n_states > result.sizes["state"] for world in worlds):
         return
@@ -150,11 +150,11 @@ def _blown(result: xr.Dataset, name: str) -> np.ndarray:
 
     horizon = np.maximum(steps.values, 1)
     largest_total = float(abs(result["mean_reward"] * steps).fillna(0).max())
-    blown = is_blown(peak.values, largest_total, 0, horizon)
+    blown = exceeds_bound(peak.values, largest_total, 0, horizon)
     if blown.any():
         experiment = Experiment.of(result.attrs)
         largest_field = _largest([experiment.world, experiment.learner])
-        blown &= is_blown(peak.values, largest_field, 0, horizon)
+        blown &= exceeds_bound(peak.values, largest_field, 0, horizon)
     return blown
 
 

@@ -96,7 +96,7 @@ def from_csv(
         start = {str(state): float(weight) for state, weight in start.items()}
     options = {"columns": columns and dict(columns), "start": start, "max_episode_steps": max_episode_steps}
     given = {name: value for name, value in options.items() if value is not None}
-    return Call("worlds.from_csv", (os.fspath(path),), given).made(world)
+    return Call("worlds.from_csv", (os.fspath(path),), given).attach_to(world)
 
 
 def _lines_of(entries: Entries) -> str:

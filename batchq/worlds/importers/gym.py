@@ -42,7 +42,7 @@ def from_gymnasium(id: str | Environment | Table, **kwargs: Any) -> Tabular | Fa
     (16, 4, 100)
     """
     if isinstance(id, str):
-        return Call("worlds.from_gymnasium", (id,), kwargs).made(_from_id(id, kwargs))
+        return Call("worlds.from_gymnasium", (id,), kwargs).attach_to(_from_id(id, kwargs))
     for name in kwargs:
         if name not in ("max_episode_steps", "start"):
             raise BatchqError(f"{name} cannot change an environment that is made already: give its id, or remake it")

@@ -70,7 +70,7 @@ def from_map(
         "wind": wind,
     }
     given = {name: value for name, value in options.items() if value}
-    return Call("worlds.from_map", (drawing,), given).made(world)
+    return Call("worlds.from_map", (drawing,), given).attach_to(world)
 
 
 def _checked_cell(character: object, meaning: object) -> Cell:
