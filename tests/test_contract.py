@@ -19,7 +19,7 @@ PAIRS = [(world, bq.learners.ExpectedSarsa()) for world in [*WORLDS, Corridor(),
     (Shop(), x) for x in LEARNERS
 ]
 STEPS = 600
-QUICK = {"Track", "Cliff", "MaximizationBias", "Sarsa", "DynaQ", "TD0"}
+QUICK = {"Track", "MaximizationBias", "Sarsa"}
 pairs = pytest.mark.parametrize(
     ("world", "learner"),
     [pytest.param(*pair, marks=() if {*map(name, pair)} & QUICK else pytest.mark.slow) for pair in PAIRS],
@@ -58,7 +58,7 @@ def test_a_built_in_world_has_its_rules(title):
 @pytest.mark.parametrize("title", BUILT_IN)
 def test_a_built_in_has_a_pin_for_its_revision(title):
     assert key_of(title) in PINS, (
-        f"add {key_of(title)} to tests/support/pins.py: test_pinned_bits.py then shows its digest"
+        f"add {key_of(title)} to tests/support/pins.py: its failing test then shows the digest"
     )
 
 

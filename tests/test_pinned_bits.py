@@ -1,19 +1,16 @@
-"""A built-in with one name and revision computes the same bits in every release."""
+"""A built-in with one name and revision computes the same bits in every release.
+
+A learner's pin is checked beside its reference, in learners/test_references.py, since the two share their runs.
+"""
 
 import pytest
-from pins import PINS, SWEEP_PINS, arrays_of, arrays_of_a_sweep, digest, key_of
-
-ADVICE = (
-    "Stored results trust a built-in by its name and revision. So either restore the bits, or raise `__revision__` "
-    "on the class, add a new pin to tests/support/pins.py, and add a line to the changelog. A pin that moved only with "
-    "the revision of another built-in that its cases hold may be taken again."
-)
+from learner_cases import LEARNER_CASES
+from pins import ADVICE, PINS, SWEEP_PINS, arrays_of_a_sweep, check_pin, digest
 
 
-@pytest.mark.parametrize("name", sorted({name for name, _ in PINS}))
-def test_a_built_in_has_the_bits_of_its_revision(name):
-    key, found = key_of(name), digest(arrays_of(name))
-    assert found == PINS.get(key), f"{key} now gives {found}. {ADVICE}"
+@pytest.mark.parametrize("name", sorted({name for name, _ in PINS} - set(LEARNER_CASES)))
+def test_a_world_has_the_bits_of_its_revision(name):
+    check_pin(name)
 
 
 @pytest.mark.parametrize("dtype", SWEEP_PINS)

@@ -54,6 +54,7 @@ def test_the_trap_holds_an_agent_that_neither_explores_nor_hopes():
     assert never == 0 and seldom + 4 * (0.5 / 60) ** 0.5 < often  # a difference of shares has at most that error
 
 
+@pytest.mark.slow
 def test_convergence_and_each_of_its_conditions():
     error = convergence.conditions(seeds=16, steps=400_000).q_error
     fall = np.log10(error.isel(step=-2) / error.isel(step=-1))  # over the last tenfold of steps

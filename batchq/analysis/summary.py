@@ -36,7 +36,8 @@ def _reason_for_the_metric(score: Score) -> list[str]:
     """Empty for the usual ones."""
     if score.name == "episode_length" and (common := common_return(score.result)):
         return [
-            f"Every episode that ended by itself returned {format_value(common)}, so runs differ only in when that came."
+            f"Every episode that ended by itself returned {format_value(common)}, "
+            "so runs differ only in when that came."
         ]
     return []
 

@@ -93,7 +93,7 @@ class World(Component, ABC):
         """Which actions may be taken: bools of shape (n_actions,)."""
         return jnp.ones(self.n_actions, bool)
 
-    def allowed_by_state(self) -> np.ndarray | None:
+    def allowed_by_state(self) -> np.ndarray | Array | None:
         """`allowed` as a table of shape (n_states, n_actions), if the world has one. Otherwise None."""
         return None
 

@@ -124,9 +124,10 @@ class Score:
         distinct = np.unique(self.scales().values if scales is None else scales)
         if distinct.size > 1:
             field = self.scoring.scale
+            lowest, highest = format_value(distinct[0]), format_value(distinct[-1])
             raise BatchqError(
-                f"the {self.caption} is on another scale for each {field}, so cells with {field} {format_value(distinct[0])} "
-                f"and {format_value(distinct[-1])} cannot be ranked by it. Select one {field}, judge by the default score, or "
+                f"the {self.caption} is on another scale for each {field}, so cells with {field} {lowest} "
+                f"and {highest} cannot be ranked by it. Select one {field}, judge by the default score, or "
                 "record it on one scale, as in record={'regret': bq.Regret(gamma=0.99)}"
             )
 

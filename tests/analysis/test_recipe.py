@@ -135,6 +135,7 @@ def test_each_kind_of_learner(kind, batchq):
 
 
 @pytest.mark.parametrize("kind", OPTION_KINDS)
+@pytest.mark.slow
 def test_each_kind_of_recorder_and_option(kind, batchq):
     check(run(**OPTION_KINDS[kind]), batchq)
 
@@ -183,6 +184,7 @@ def test_a_large_array_is_spelled_out_or_comes_from_the_file(batchq, monkeypatch
     assert ("bq.load('mdp.nc')" in recipe(result)) == (largest == 5) and followed(recipe(result), batchq).equals(result)
 
 
+@pytest.mark.slow
 def test_an_older_file_spells_its_table_out_and_says_what_it_lacks(batchq):
     result = run(lake().replace(max_episode_steps=4), record={"regret": bq.Regret(horizon=3)})
     del result.attrs["typed"]

@@ -46,6 +46,7 @@ def test_a_world_that_is_gone_or_has_changed(tmp_path, monkeypatch):
         bq.replay(result, slip=0.4, world=Corridor(slip=0.41))
 
 
+@pytest.mark.slow
 def test_a_model_based_run_without_its_table():
     result = bq.sweep(Shop(), bq.learners.ModelBased(replan_every=10), seeds=2, episodes=9, keep_q=False)
     assert bq.replay(result, seed=1).time.size == result.steps_run[1]

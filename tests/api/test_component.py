@@ -84,6 +84,7 @@ def python(code, given=b""):
     return subprocess.run([sys.executable, "-c", textwrap.dedent(code)], input=given, capture_output=True, check=True)
 
 
+@pytest.mark.slow
 def test_a_class_from_a_script_keeps_its_parameters_in_another_process():
     sent = python("""
         from __future__ import annotations
@@ -99,6 +100,7 @@ def test_a_class_from_a_script_keeps_its_parameters_in_another_process():
     assert python(code, sent.stdout).stdout.strip() == b"Part(rate=0.35, size=3)"
 
 
+@pytest.mark.slow
 def test_a_td_learner_from_a_script_keeps_its_defaults_in_another_process():
     sent = python("""
         import sys, cloudpickle, batchq as bq
@@ -118,6 +120,7 @@ def test_a_td_learner_from_a_script_keeps_its_defaults_in_another_process():
     assert printed == [b"7 boost: float = 2.0 True", b"7 boost: float = 3.0 True"]
 
 
+@pytest.mark.slow
 def test_import_is_light_and_a_sweep_leaves_jax_as_it_was():
     printed = python("""
         import sys, batchq as bq, jax

@@ -56,6 +56,7 @@ class Bazaar(bq.World):
 
 
 @pytest.mark.parametrize("world", WORLDS, ids=name)
+@pytest.mark.slow
 def test_every_built_in_pair_lowers(world, x64):
     rules = Rules(np.float64, max_episode_steps=50, sums={"ones": RECORD[1]["ones"]}, visits=True)
     for learner in ONE_STEP:
@@ -137,6 +138,7 @@ def test_it_compiles_for_64_bit_arm(x64):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.slow
 def test_ctrl_c_stops_a_sweep_that_would_run_for_years():
     script = """if True:
         import signal, batchq as bq

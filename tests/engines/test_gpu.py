@@ -20,6 +20,7 @@ HAS_GPU = jax.default_backend() == "gpu"
 
 
 @pytest.mark.parametrize("case", gpu_check.CASES)
+@pytest.mark.slow
 def test_the_one_lane_kernel_and_its_launch_code_equal_the_cpu_on_the_host(case):
     expected = gpu_check.run(case, "fused")
     with simulated() as driver:

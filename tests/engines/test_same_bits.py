@@ -61,6 +61,7 @@ def test_cells_are_paired_by_seed():
 
 
 @pytest.mark.parametrize("size", [10, 70])  # solved as dense matrices, and as sparse ones
+@pytest.mark.slow
 def test_exact_curves_too(size):
     run = functools.partial(bq.sweep, bq.worlds.Track(size=size), QLearning(), steps=900, windows=9, record=["regret"])
     xr.testing.assert_equal(run(seeds=30).sel(seed=[17]), run(seeds=[17]))

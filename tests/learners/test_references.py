@@ -8,15 +8,13 @@ import pytest
 import references
 from learner_cases import ALLOWED, FORBIDDEN, LEARNER_CASES, SEED, learner_run
 from numpy.testing import assert_allclose
+from pins import check_pin
 from quick_rollout import quick_rollout
 from references import REFERENCES
 from references.recording import Recording
 
 import batchq as bq
 from batchq.learners import InitialModel, ModelBased
-
-CASES = {f"{name}-{index}": learner for name in LEARNER_CASES for index, learner in enumerate(LEARNER_CASES[name])}
-cases = pytest.mark.parametrize("learner", CASES.values(), ids=CASES)
 
 
 def reference_of(component, *recording):
@@ -25,8 +23,15 @@ def reference_of(component, *recording):
     return REFERENCES[type(component).__name__](*recording, **fields)
 
 
-@cases
-def test_it_acts_and_learns_as_its_reference_does(learner):
+@pytest.mark.parametrize("name", LEARNER_CASES)
+def test_it_acts_and_learns_as_its_reference_does_with_the_bits_of_its_revision(name):
+    for learner in LEARNER_CASES[name]:
+        check_against_its_reference(learner)
+        check_its_run_meets_everything_that_a_rule_must_handle(learner)
+    check_pin(name)
+
+
+def check_against_its_reference(learner):
     run = learner_run(learner)
     expected = reference_of(learner, Recording(run.transitions, SEED, ALLOWED.shape))
     if expected.ndim == 2:
@@ -36,8 +41,7 @@ def test_it_acts_and_learns_as_its_reference_does(learner):
     assert_allclose(run.q, expected, rtol=tolerance, atol=tolerance, equal_nan=False)
 
 
-@cases
-def test_its_run_meets_everything_that_a_rule_must_handle(learner):
+def check_its_run_meets_everything_that_a_rule_must_handle(learner):
     t = learner_run(learner).transitions
     has_actions = t.next_allowed.any(axis=1)
     assert not t.allowed[0].all()

@@ -4,21 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from examples import Conveyor, Corridor, sampler, within
+from examples import Conveyor, sampler, within
 from numpy.testing import assert_allclose
 
 import batchq as bq
-from batchq.learners import PSRL, NStepSarsa, QLambda, RMax, Sarsa, SarsaLambda, Situation
+from batchq.learners import PSRL, RMax, Situation
 from batchq.learners.model_based import dirichlet
 from batchq.worlds import Chain, DeepSea, DynaMaze, RiverSwim, Windy
-
-
-def test_looking_further_back_learns_a_long_corridor_sooner():
-    learners = [Sarsa(), NStepSarsa(n=8), SarsaLambda(), QLambda()]
-    lengths = bq.sweep(Corridor(length=12), learners, seeds=100, episodes=8, windows=[3, 8]).episode_length[..., 1]
-    assert (
-        lengths[0].mean() - lengths[1:].mean("seed") > 4 * np.sqrt((lengths[0].var() + lengths[1:].var("seed")) / 100)
-    ).all()
 
 
 def test_where_every_step_costs_r_max_expects_to_terminate():

@@ -85,7 +85,7 @@ def test_on_the_cliff_everything_names_the_learner_that_has_learned(budget):
 def test_the_metric_and_its_direction_can_be_overridden():
     result = cliff(steps=30_000)
     assert stats.best(result, "mean_reward").params == stats.best(result, maximize=False).params == {"alpha": 0.01}
-    assert "dawdling" in " ".join(stats.best(result, "mean_reward").notes)
+    assert "ignores how long episodes last" in " ".join(stats.best(result, "mean_reward").notes)
     assert stats.worst(result, maximize=False)["alpha"] == 0.5
     assert bq.plot.curves(result, metric="mean_reward", ax=axes()).get_ylabel() == "reward per step"
     ranked = bq.plot.curves(result, maximize=False, most=2, ax=axes()).get_legend().get_texts()

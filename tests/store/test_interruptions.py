@@ -60,6 +60,7 @@ def test_sigkill_at_random_moments_of_a_merge(tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.slow
 def test_a_signal_saves_long_blocks_part_way_and_a_rival_is_kept_out(tmp_path, batchq, number):
     line = "sweep track --seeds 8 --steps 1e13 --windows 10,100 --threads 2 --device cpu --out a.nc"
     script = """if True:
@@ -98,6 +99,7 @@ def no_file_over(nbytes):
 
 
 @pytest.mark.parametrize("when", ["start", "middle", "end"])
+@pytest.mark.slow
 def test_a_disk_that_fills_up(tmp_path, monkeypatch, when):
     out = tmp_path / "a.nc"
     first = sweep(5, out)

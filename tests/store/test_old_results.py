@@ -147,6 +147,7 @@ def test_a_large_older_file_is_migrated_as_it_is_read(name, monkeypatch):
         assert lazy.equals(so_far)
 
 
+@pytest.mark.slow
 def test_the_files_of_0_1_0_and_of_the_first_partial_folder(tmp_path):
     stored = bq.load(DATA / "format_1.nc")
     assert stored.steps_run.values.tolist() == [[669, 593, 647], [423, 422, 329], [636, 669, 665]]

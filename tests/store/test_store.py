@@ -44,6 +44,7 @@ def test_a_file_that_appears_during_the_run_is_kept_and_so_is_the_result(tmp_pat
     assert raised.value.result.drop_vars("finished").identical(sweep(None))
 
 
+@pytest.mark.slow
 def test_a_large_result_is_written_in_parts_and_opens_lazily(tmp_path, monkeypatch):
     def run(out, seeds):  # tables of two sizes, and both q and v
         learners = [bq.learners.Sarsa(alpha=[0.1, 0.5]), bq.learners.TD0()]

@@ -70,6 +70,18 @@ MORE_RUNS = {
 """What the references leave out: plans with no discount."""
 
 
+ADVICE = (
+    "Stored results trust a built-in by its name and revision. So either restore the bits, or raise `__revision__` "
+    "on the class, add a new pin to tests/support/pins.py, and add a line to the changelog. A pin that moved only with "
+    "the revision of another built-in that its cases hold may be taken again."
+)
+
+
+def check_pin(name):
+    key, found = key_of(name), digest(arrays_of(name))
+    assert found == PINS.get(key), f"{key} now gives {found}. {ADVICE}"
+
+
 def key_of(name):
     return name, vars(EXPORTED[name]).get("__revision__", 1)
 

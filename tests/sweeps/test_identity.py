@@ -123,6 +123,7 @@ def test_an_edited_learner_or_recorder_is_named(tmp_path):
             run(**change)
 
 
+@pytest.mark.slow
 def test_a_new_field_with_a_default_is_the_same_experiment_until_it_is_set(tmp_path):
     def without(label):
         return label.replace(", ties='random'", "")
@@ -150,6 +151,7 @@ def test_a_new_field_with_a_default_is_the_same_experiment_until_it_is_set(tmp_p
     assert sweep(Lottery(), tmp_path / "b.nc", 4).equals(sweep(Lottery(), None, 4))
 
 
+@pytest.mark.slow
 def test_a_built_in_is_known_by_its_name_and_its_revision(tmp_path, monkeypatch):
     world, learner = bq.WithMemory(Cliff()), QLearning(alpha=bq.schedules.VisitDecay())
     run = functools.partial(sweep, world, tmp_path / "a.nc", learner=learner)
@@ -172,7 +174,7 @@ def test_a_built_in_is_known_by_its_name_and_its_revision(tmp_path, monkeypatch)
             use()
 
 
-@pytest.mark.parametrize("finished", [True, False])
+@pytest.mark.parametrize("finished", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_a_callback_is_judged_by_its_runs(tmp_path, monkeypatch, caplog, finished):
     run = functools.partial(sweep, Market(), tmp_path / "a.nc", threads=1, steps=80)
     if finished:
@@ -191,6 +193,7 @@ def test_a_callback_is_judged_by_its_runs(tmp_path, monkeypatch, caplog, finishe
     assert "has a callback, whose code cannot be compared, so 6 of its 6 runs were run again" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_callback_is_checked_again_after_each_stop(tmp_path):
     run = functools.partial(sweep, Market(), tmp_path / "a.nc", threads=1, steps=80)
     run(seeds=1)
@@ -202,6 +205,7 @@ def test_a_callback_is_checked_again_after_each_stop(tmp_path):
         run(seeds=2)
 
 
+@pytest.mark.slow
 def test_overwrite_does_not_carry_on_from_an_edited_callback(tmp_path, monkeypatch):
     run = functools.partial(sweep, Market(), tmp_path / "a.nc", threads=1, steps=80, overwrite=True)
     with stopped_after(2):
@@ -242,6 +246,7 @@ class Coin(bq.World):
 """
 
 
+@pytest.mark.slow
 def test_a_merge_of_other_digests_runs_the_code_that_it_is_given(batchq, tmp_path, monkeypatch):
     def as_if_traced_elsewhere(code):
         code |= {"digests": code["digests"] | {"world": "other"}, "traced_with": "batchq 9 and jax 9"}

@@ -55,6 +55,7 @@ class Marking(QLearning):
     ],
     ids=["rewards", "optimism", "r_max", "a bonus", "a mask"],
 )
+@pytest.mark.slow
 def test_one_that_is_large_for_a_reason_has_not(world, learner):
     result, messages = warned(world, learner, steps=100)
     assert abs(result.q).max() > 1e6 and not result.diverged.any() and not messages

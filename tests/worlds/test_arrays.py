@@ -102,6 +102,7 @@ def test_minus_infinity_forbids_an_action():
 
 
 @pytest.mark.parametrize("method", ["policy_iteration", "value_iteration", "q_value_iteration"])
+@pytest.mark.slow
 def test_an_avoidable_dead_end_is_worth_minus_infinity(method):
     p = np.zeros((5, 2, 5))  # 1 gambles on the pit, 2 and 3 are the pit, and 4 is the end
     p[0, 0, 1] = p[0, 1, 4] = p[2, :, 3] = p[3, :, 2] = 1

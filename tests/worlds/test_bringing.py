@@ -75,6 +75,7 @@ def forbidden_in(world, **options):
     return np.isneginf(bq.sweep(world, bq.learners.QLearning(), seeds=2, steps=30, **options).q.sel(seed=1)).values
 
 
+@pytest.mark.slow
 def test_a_forbidden_action_is_minus_infinity_wherever_the_learner_can_know():
     table = from_arrays(np.eye(3)[[[1, 2], [0, 2], [2, 2]]], [[-1, -np.inf], [-1, -1], [0, 0]])
     for world in (table, bq.WithMemory(table), bq.worlds.MaximizationBias(), Stall()):
@@ -93,6 +94,7 @@ def test_names_reach_the_result(tmp_path):
     assert "state_label" not in bq.sweep(Corridor(), bq.learners.QLearning(), seeds=1, steps=1).coords
 
 
+@pytest.mark.slow
 def test_from_the_command_line(batchq):
     Path("room.txt").write_text("S.G")
     np.savez("loop.npz", P=np.ones((1, 1, 1)), R=[2.0])

@@ -30,6 +30,7 @@ def test_gymnasium_s_published_values():
     ("name", "options"),
     [("FrozenLake-v1", {}), ("CliffWalkingSlippery-v1", {"max_episode_steps": 30}), ("Taxi-v4", {})],
 )
+@pytest.mark.slow
 def test_episodes_beside_the_real_gymnasium(name, options):
     env, world, real = gymnasium.make(name, **options), from_gymnasium(name, **options), np.zeros((150, 2))
     env.reset(seed=0), env.action_space.seed(0)
@@ -125,6 +126,7 @@ def test_a_list_in_an_option_is_an_axis(batchq):
     assert "worth 1.000000" in batchq("solve gymnasium:FrozenLake-v1 --world is_slippery=no --gamma 1")[1]
 
 
+@pytest.mark.slow
 def test_a_table_is_found_wherever_it_is():
     calls = itertools.count()
 

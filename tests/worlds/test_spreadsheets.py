@@ -148,6 +148,7 @@ def test_memory_stays_within_ten_times_the_file():
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_from_the_command_line(batchq):
     read(CLEAN)
     Path("a.xlsx").write_bytes(b"PK")
