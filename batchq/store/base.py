@@ -65,6 +65,7 @@ class Store(ABC):
     """It is passive: it says what is missing, and takes blocks in any order. Use it in a `with` statement.
 
     The calls come in this order: `expect`, `missing`, `start`, `put` for each block, and `finish`.
+    A `FileStore` must also be told which saved runs to `reuse`, before `missing`.
     """
 
     out: Path | None = None

@@ -73,7 +73,7 @@ class Attempt:
         _write(self._header_file, contents, sync=True)
 
     def save(self, block: Block, key: str, sync: bool) -> Path:
-        """A block's file is named after its runs."""
+        """A block's file is named after its runs. It holds the key as "fingerprint", as format version 1 did."""
         runs = hashlib.sha256(block.cells.tobytes() + block.seeds.tobytes()).hexdigest()[:20]
         file = self.folder / f"block{self._suffix}-{runs}.npz"
         contents = {"fingerprint": np.array(key), "cells": block.cells, "seeds": block.seeds}

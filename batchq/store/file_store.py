@@ -50,7 +50,6 @@ class FileStore(Store):
         self.out, self.overwrite = out, overwrite
         self.folder = PartialFolder(out)
         self._lock, self._writing = contextlib.ExitStack(), contextlib.ExitStack()
-        self._has_started = False
 
     def __enter__(self) -> Self:
         self._lock.enter_context(self.folder.locked())
@@ -66,20 +65,19 @@ class FileStore(Store):
         if isinstance(error, Unwritable):
             message = f"{error}. What was saved is kept, and the same sweep carries on from there"
             raise NotSaved(message, self.out) from None
-        if isinstance(error, KeyboardInterrupt | SystemExit) and self._has_started:
+        if isinstance(error, KeyboardInterrupt | SystemExit) and self.folder.has_blocks():
             log.warning("Stopped. The same sweep carries on from what is saved in %s", self.folder.path)
 
-    def reuse(self, key: str, saved: Sequence[SavedRuns], spent: Sequence[Attempt]) -> None:
-        """Count `saved` runs as the result's. Once it is whole, the `spent` attempts are removed.
+    def reuse(self, key: str, saved: Sequence[SavedRuns], remove_when_whole: Sequence[Attempt]) -> None:
+        """Count `saved` runs as the result's. Call it before `missing`.
 
-        New blocks join the first attempt that has this `key`, and its paused runs go on.
+        New blocks join the first saved attempt that has this `key`, and its paused runs go on.
         """
         self._key, self._saved = key, saved
-        own = next(
-            (attempt for attempt in spent for runs in saved if (runs.name, runs.key) == (attempt.name, key)), None
-        )
-        self._attempt = own or self.folder.new_attempt()
-        self._spent = [*spent, self._attempt]
+        with_this_key = [runs.name for runs in saved if runs.key == key]
+        resumable = [attempt for attempt in remove_when_whole if attempt.name in with_this_key]
+        self._attempt = resumable[0] if resumable else self.folder.new_attempt()
+        self._remove_when_whole = [*remove_when_whole, self._attempt]
         self._paused_rows: dict[Path, np.ndarray] = {}
         """For each file of paused runs, the rows that are no further ahead anywhere else."""
 
@@ -138,33 +136,34 @@ class FileStore(Store):
         self._attempt.write_header(Header(self.layout, self._key, [runs.name for runs in self._saved]))
         temporary = self._writing.enter_context(written_whole(self.out, self.folder.path))
         self._writer = self._writing.enter_context(netcdf.Writer.open(temporary, self.layout))
-        self._has_started = True
 
     def put(self, block: Block) -> None:
         rows = self.layout.rows(block)
-        overtaken = {file: np.isin(held, rows) for file, held in self._paused_rows.items()}
+        overtakes_a_checkpoint = any(np.isin(held, rows).any() for held in self._paused_rows.values())
         # Only where a power cut would lose more than this block is it worth waiting for the disk.
-        sync = not block.finished or any(flags.any() for flags in overtaken.values())
-        new_file = self._attempt.save(block, self._key, sync)
-
-        for file, is_overtaken in overtaken.items():
-            self._paused_rows[file] = self._paused_rows[file][~is_overtaken]
-            if not self._paused_rows[file].size:
-                del self._paused_rows[file]
-                if file != new_file:
-                    file.unlink(missing_ok=True)
+        new_file = self._attempt.save(block, self._key, sync=overtakes_a_checkpoint or not block.finished)
+        self._remove_overtaken_checkpoints(rows, new_file)
         if block.finished:
             self._writer.write(block)
         else:
             self._paused_rows[new_file] = rows
+
+    def _remove_overtaken_checkpoints(self, rows: np.ndarray, new_file: Path) -> None:
+        """Those whose runs have all been saved again since."""
+        for file, held in list(self._paused_rows.items()):
+            self._paused_rows[file] = held[~np.isin(held, rows)]
+            if not self._paused_rows[file].size:
+                del self._paused_rows[file]
+                if file != new_file:
+                    file.unlink(missing_ok=True)
 
     def finish(self) -> "xr.Dataset":
         if not self._is_whole_already:
             self._copy_saved_runs()
             self._writer.finish()
             self._check_nothing_appeared()
-            self._writing.close()
-        for attempt in self._spent:
+            self._writing.close()  # which renames the temporary file to `out`
+        for attempt in self._remove_when_whole:
             attempt.remove()
         return self._as_asked_for(netcdf.read(self.out))
 

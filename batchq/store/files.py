@@ -72,9 +72,21 @@ def written_whole(path: Path, folder: Path | None = None, sync: bool = True, mod
             if path.exists():
                 _copy_permissions(path, temporary)
             temporary.replace(path)
+            if sync:
+                _sync_folder(path.parent)
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
+
+
+def _sync_folder(folder: Path) -> None:
+    """So that a new name is on disk before what it replaces is removed."""
+    with contextlib.suppress(OSError):  # not every system can
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _copy_permissions(old: Path, new: Path) -> None:

@@ -211,7 +211,7 @@ class DaskWorkers(Workers):
         future.release()
         return result
 
-    def pause(self, futures: Collection[Any]) -> dict[Any, TaskResult]:
+    def stop(self, futures: Collection[Any]) -> dict[Any, TaskResult]:
         self._take_plugin_back()
         deadline, results = time.monotonic() + PAUSE_SECONDS, {}
         for future in self._listeners.keys() & futures:

@@ -34,20 +34,20 @@ def reuse_saved_runs(
     reruns = Reruns(variants, workers, show, thorough)
 
     reused: list[SavedRuns] = []
-    spent: list[Attempt] = []
+    remove_when_whole: list[Attempt] = []
     differences = []
     for attempt, runs in _attempts(store, key):
         try:
             difference = _difference(runs, store, reused, reruns) if runs else "its description is damaged"
         except NoEvidence:  # so there is next to nothing to lose
-            spent.append(attempt)
+            remove_when_whole.append(attempt)
             continue
         if difference:
             differences.append(difference)
         elif runs:
             reused.append(runs)
         if not difference or store.overwrite:
-            spent.append(attempt)
+            remove_when_whole.append(attempt)
 
     if store.out.exists() and not store.overwrite:
         earlier = _earlier_result(store)
@@ -60,7 +60,7 @@ def reuse_saved_runs(
         raise BatchqError(
             f"out: {store.folder.path} holds part of a different experiment: {differences[0]}. {HOW_TO_REPLACE}"
         )
-    store.reuse(key, [reruns.completed(runs) for runs in reused], spent)
+    store.reuse(key, [reruns.completed(runs) for runs in reused], remove_when_whole)
 
 
 def _attempts(store: FileStore, key: str) -> list[tuple[Attempt, SavedRuns | None]]:

@@ -32,6 +32,7 @@ class Scheduler:
         self.queues: dict[Variant, RunQueue] = {}
         self._workers, self._progress, self._checkpoint_seconds = workers, progress, checkpoint_seconds
         self._running: dict[Any, tuple[RunQueue, Task]] = {}
+        self._submitting: list[Task] = []
         self._collected: dict[Any, TaskResult] = {}
         self._ended: queue.SimpleQueue = queue.SimpleQueue()
 
@@ -79,22 +80,24 @@ class Scheduler:
                 continue
             yield from self._collect(future)
 
-    def pause(self) -> list[Block]:
-        """Stop all work, and give the runs as far as they have come."""
-        results = self._workers.pause(self._running) | self._collected
+    def stop(self) -> list[Block]:
+        """Stop all work for good, and give the runs as far as they have come."""
+        results = self._workers.stop(self._running) | self._collected
         blocks = [block for result in results.values() for block in (result.finished, result.paused)]
         not_run = [task for future, (_, task) in self._running.items() if future not in results]
         waiting = [task for run_queue in self.queues.values() for task in run_queue.waiting]
-        blocks += [task.paused for task in [*not_run, *waiting] if task.unsaved_seconds]
+        blocks += [task.paused for task in [*not_run, *waiting, *self._submitting] if task.has_unsaved_work]
         return [block for block in blocks if block]
 
     def _keep_workers_busy(self) -> None:
         while len(self._running) < TASKS_A_THREAD * self._workers.threads and (run_queue := self._next_queue()):
             task = run_queue.take()
+            self._submitting = [task]  # where `stop` finds it, if Ctrl-C comes just now
             seconds_to_checkpoint = self._checkpoint_seconds - task.unsaved_seconds
             task = task._replace(max_seconds=seconds_to_checkpoint, retire_seconds=self._workers.retire_seconds)
             future = self._workers.submit(run_queue.variant, task, self._progress.listener(task))
             self._running[future] = run_queue, task
+            self._submitting = []
             future.add_done_callback(self._ended.put)
 
     def _next_queue(self) -> RunQueue | None:
@@ -103,7 +106,7 @@ class Scheduler:
         return min(ready, key=lambda run_queue: (not run_queue.waiting, run_queue.share_started), default=None)
 
     def _collect(self, future: Any) -> Iterator[Block]:
-        """The task counts as running until its runs have been yielded, so that `pause` cannot lose them."""
+        """The task counts as running until its runs have been yielded, so that `stop` cannot lose them."""
         run_queue, task = self._running[future]
         result = self._workers.result(future)
         self._collected = {future: result}

@@ -72,7 +72,8 @@ def sweep(
         dtype: of the learner's tables, "float64" or "float32". Sums are always float64.
         out: a netCDF file to write. Progress is saved beside it, and the same call carries on from there.
             With more seeds, only the missing runs are computed.
-        overwrite: whether to replace the result that `out` holds, in place of adding to it.
+        overwrite: whether to replace the result that `out` holds, in place of adding to it. The saved progress
+            of the same experiment is still used.
         threads: how many cores to use. The default is all of them.
         executor: a Dask client, whose workers then do the runs.
         progress: whether to show a bar, on a terminal or in a notebook.
@@ -101,7 +102,7 @@ def sweep(
                 for block in scheduler:
                     store.put(block)
             except (KeyboardInterrupt, SystemExit):
-                for block in scheduler.pause():
+                for block in scheduler.stop():
                     store.put(block)
                 raise
         result = store.finish()

@@ -24,6 +24,10 @@ class Task(NamedTuple):
     """After this long, it comes back as soon as half of its runs are finished."""
 
     @property
+    def has_unsaved_work(self) -> bool:
+        return self.unsaved_seconds > 0
+
+    @property
     def runs(self) -> Block:
         return self.paused.as_new().joined(self.new)
 

@@ -46,7 +46,7 @@ class Workers(ABC):
     def result(self, future: Any) -> TaskResult: ...
 
     @abstractmethod
-    def pause(self, futures: Collection[Any]) -> dict[Any, TaskResult]:
+    def stop(self, futures: Collection[Any]) -> dict[Any, TaskResult]:
         """Stop all work, and give the results of the tasks that had started."""
 
     @abstractmethod
@@ -87,7 +87,7 @@ class Threads(Workers):
         result: TaskResult = future.result()
         return result
 
-    def pause(self, futures: Collection[Future]) -> dict[Any, TaskResult]:
+    def stop(self, futures: Collection[Future]) -> dict[Any, TaskResult]:
         self.close()
         return {future: future.result() for future in futures if not future.cancelled() and not future.exception()}
 
