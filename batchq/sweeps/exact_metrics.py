@@ -25,7 +25,8 @@ class QError:
     """The largest distance of a table from its target, over the states and actions that a run can meet.
 
     >>> record = {"error": bq.QError("optimal")}
-    >>> result = bq.sweep(bq.worlds.Track(), bq.learners.Sarsa(), seeds=4, steps=5000, windows=2, record=record)
+    >>> learner = bq.learners.QLearning(epsilon=1)
+    >>> result = bq.sweep(bq.worlds.Track(), learner, seeds=4, steps=5000, windows=2, record=record)
     >>> bool((result.error.sel(step=5000) < result.error.sel(step=2500)).all())
     True
 
