@@ -7,50 +7,65 @@ settings. `batchq.stats` and `batchq.plot` read its result, and `solve` gives th
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from batchq import learners, schedules, worlds
-from batchq.api.chance import Chance
-from batchq.api.component import Component
-from batchq.api.errors import BatchqError, Fault, RunWarning
-from batchq.api.fields import Axis, Probability, Range
-from batchq.api.learner import FixedPoint, Learner, Observation, Transition
-from batchq.api.recorders import Snapshot, Sum
-from batchq.api.world import Step, World
-from batchq.learners import UCB, Boltzmann, FixedPolicy
-from batchq.store.loading import load
-from batchq.sweeps.check import check
-from batchq.sweeps.estimate import estimate
-from batchq.sweeps.exact_metrics import PolicyValue, QError, Regret
-from batchq.sweeps.merge import merge
-from batchq.sweeps.rollout import rollout
-from batchq.sweeps.sweep import sweep
-from batchq.worlds import WithMemory
-
 if TYPE_CHECKING:
-    from batchq import plot, stats
+    from batchq import learners, plot, schedules, stats, worlds
     from batchq.analysis.export import to_csv
     from batchq.analysis.replay import replay
     from batchq.analysis.report import report
+    from batchq.api.chance import Chance
+    from batchq.api.component import Component
+    from batchq.api.errors import BatchqError, Fault, RunWarning
+    from batchq.api.fields import Axis, Probability, Range
+    from batchq.api.learner import FixedPoint, Learner, Observation, Transition
+    from batchq.api.recorders import Snapshot, Sum
+    from batchq.api.world import Step, World
     from batchq.exact.solve import best_reward_rate, solve
+    from batchq.learners import UCB, Boltzmann, FixedPolicy
     from batchq.stats.evaluate import evaluate
+    from batchq.store.loading import load
+    from batchq.sweeps.check import check
+    from batchq.sweeps.estimate import estimate
+    from batchq.sweeps.exact_metrics import PolicyValue, QError, Regret
+    from batchq.sweeps.merge import merge
+    from batchq.sweeps.rollout import rollout
+    from batchq.sweeps.sweep import sweep
+    from batchq.worlds import WithMemory
 
-# These need SciPy, xarray or matplotlib, which load when first used.
-_MODULE_OF_LAZY_NAME = {
-    "best_reward_rate": "exact.solve",
-    "evaluate": "stats.evaluate",
-    "solve": "exact.solve",
-    "replay": "analysis.replay",
-    "report": "analysis.report",
-    "to_csv": "analysis.export",
+# The same imports, each made when its name is first used. So `batchq --help` needs no JAX, and a sweep no matplotlib.
+_SUBMODULES = ["learners", "plot", "schedules", "stats", "worlds"]
+_NAMES_BY_MODULE = {
+    "analysis.export": ["to_csv"],
+    "analysis.replay": ["replay"],
+    "analysis.report": ["report"],
+    "api.chance": ["Chance"],
+    "api.component": ["Component"],
+    "api.errors": ["BatchqError", "Fault", "RunWarning"],
+    "api.fields": ["Axis", "Probability", "Range"],
+    "api.learner": ["FixedPoint", "Learner", "Observation", "Transition"],
+    "api.recorders": ["Snapshot", "Sum"],
+    "api.world": ["Step", "World"],
+    "exact.solve": ["best_reward_rate", "solve"],
+    "learners": ["UCB", "Boltzmann", "FixedPolicy"],
+    "stats.evaluate": ["evaluate"],
+    "store.loading": ["load"],
+    "sweeps.check": ["check"],
+    "sweeps.estimate": ["estimate"],
+    "sweeps.exact_metrics": ["PolicyValue", "QError", "Regret"],
+    "sweeps.merge": ["merge"],
+    "sweeps.rollout": ["rollout"],
+    "sweeps.sweep": ["sweep"],
+    "worlds": ["WithMemory"],
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("plot", "stats"):
+    if name in _SUBMODULES:
         return importlib.import_module(f"batchq.{name}")
-    if name not in _MODULE_OF_LAZY_NAME:
-        raise AttributeError(f"module 'batchq' has no attribute {name!r}")
-    module = importlib.import_module(f"batchq.{_MODULE_OF_LAZY_NAME[name]}")
-    return getattr(module, name)
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            globals()[name] = getattr(importlib.import_module(f"batchq.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'batchq' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

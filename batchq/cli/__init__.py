@@ -1,17 +1,15 @@
 """The `batchq` command."""
 
-import atexit
-import gc
 import logging
 import sys
 import traceback
 import warnings
+from typing import Annotated
 
 import typer
 
 from batchq.api.errors import BatchqError
-from batchq.cli import catalogue, results, solve, sweep
-from batchq.step.mistakes import Mistake
+from batchq.cli import listing, results, solve, sweep
 
 app = typer.Typer(
     help="Run whole populations of tabular reinforcement learners at once.\n\n"
@@ -26,13 +24,28 @@ app.command("sweep", no_args_is_help=True)(sweep.command)
 app.command("solve", no_args_is_help=True)(solve.command)
 for command in (solve.check, results.report, results.replay, results.export, results.merge):
     app.command(no_args_is_help=True)(command)
-app.command("list")(catalogue.command)
+app.command("list")(listing.command)
+
+
+def _print_version(is_asked_for: bool) -> None:
+    if is_asked_for:
+        import importlib.metadata
+
+        print(f"batchq {importlib.metadata.version('batchq')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
-    # Imports and tracing make many objects that last. Searching them for garbage would slow a small sweep.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    """Run the command line in `sys.argv`. It may be called from Python: `__main__.py` sets up the process."""
     log = logging.getLogger("batchq")
     handler = logging.StreamHandler()
     log.setLevel(logging.INFO)
@@ -57,6 +70,8 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 def _one_line_message(error: Exception) -> str | None:
     """For a user's mistake, with its place if it lies in their own file. None for a bug in batchq."""
+    from batchq.step.mistakes import Mistake
+
     if isinstance(error, Mistake):  # which names its place already
         return str(error)
     location = _location_in_user_file(error)
@@ -70,10 +85,12 @@ def _one_line_message(error: Exception) -> str | None:
 
 def _location_in_user_file(error: Exception) -> str | None:
     """The innermost one in the traceback."""
+    from batchq.cli.catalogue import USER_FILES
+
     locations = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError):
         locations.append((error.filename or "", error.lineno))
     for file, line in reversed(locations):
-        if file in catalogue.USER_FILES:
+        if file in USER_FILES:
             return f"{file}, line {line}"
     return None

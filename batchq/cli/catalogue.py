@@ -9,14 +9,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
-
 from batchq import learners, schedules, worlds
 from batchq.api.component import Component, command_name
 from batchq.api.errors import BatchqError, unknown
-from batchq.api.learner import Learner
-from batchq.api.world import World
+from batchq.cli.dask import reveal_dask
 from batchq.sweeps.exact_metrics import BY_NAME
 
 Roles = type | tuple[type, ...]
@@ -24,12 +20,6 @@ Roles = type | tuple[type, ...]
 
 USER_FILES: set[str] = set()
 """Those that have been imported."""
-
-METRIC_HELP = (
-    "The variable that runs are judged by. Default: mean_reward in a world that never ends; otherwise episode_return, "
-    "or episode_length if all episodes return the same."
-)
-MAXIMIZE_HELP = "Whether more of the metric is better. Default: as the variable says."
 
 
 def normalized(name: object) -> str:
@@ -87,6 +77,7 @@ def _import(path: Path) -> ModuleType:
     spec: Any = importlib.util.spec_from_file_location(name, path)
     sys.path.append(str(path.parent))
     USER_FILES.add(str(path))
+    reveal_dask()
     sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[name])
     return sys.modules[name]
@@ -102,21 +93,3 @@ def find_metric(typed: str | None, variables: Iterable[Hashable]) -> str | None:
     if name := matching_name(typed, BY_NAME):
         raise BatchqError(f"the metric {name} is not recorded: the sweep needs --record {name}")
     raise unknown("metric", typed, names)
-
-
-def command() -> None:
-    """Show the built-in worlds and learners, with their fields and defaults."""
-    console = Console(markup=False, highlight=False)
-    roles = {"world": World, "learner": Learner, "alpha, epsilon": schedules.Schedule, "explore": learners.Exploration}
-    for title, role in roles.items():
-        table = Table(title, "what it is", "fields", box=None, padding=(0, 1, 1, 1))
-        table.columns[0].no_wrap = True
-        for name, cls in built_in(role).items():
-            fields = [f"{field}={cls.default(field)}" for field in cls.__fields__]
-            first_line = inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
-            table.add_row(name, first_line, " ".join(fields))
-        console.print(table)
-    console.print("Set a world's field with --world slip=0.1, and a learner's with --set ties=last.")
-    console.print("Set a schedule's with --alpha visit-decay --set alpha.power=0.8.")
-    console.print("For a class of your own, write file.py:Class in place of a name.")
-    console.print("A world can also be gymnasium:Taxi-v4, a table (.csv), arrays (.npz) or a map (.txt).")

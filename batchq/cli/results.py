@@ -4,16 +4,12 @@ import io
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import numpy as np
 from typer import Argument, Option
 from typer.models import OptionInfo
 
 import batchq as bq
-from batchq.cli.catalogue import MAXIMIZE_HELP, METRIC_HELP, find_class, find_metric, matching_name
-from batchq.cli.values import assignments, parse
-from batchq.store import netcdf
-from batchq.store.cells import select
-from batchq.store.files import Destination
+from batchq.cli.flags import MAXIMIZE_HELP, METRIC_HELP
+from batchq.sweeps.signals import raising_on_signals
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -46,9 +42,12 @@ def report(
     overwrite: Overwrite = False,
 ) -> None:
     """Write one self-contained HTML page: the conclusion, plots, and the table of cells."""
+    from batchq.cli.catalogue import find_metric
+
     stored = bq.load(result)
     out = _checked_out(out or str(result.with_suffix(".html")), result)
-    bq.report(stored, out, metric=find_metric(metric, stored), maximize=maximize, overwrite=overwrite)
+    with raising_on_signals():
+        bq.report(stored, out, metric=find_metric(metric, stored), maximize=maximize, overwrite=overwrite)
     print(f"Saved {out}")
 
 
@@ -61,7 +60,8 @@ def export(
     """Write a tidy CSV file, with a row for each run."""
     stored = bq.load(result)
     out = _checked_out(out or str(result.with_suffix(".csv")), result)
-    bq.to_csv(stored, out, curves=curves, overwrite=overwrite)
+    with raising_on_signals():
+        bq.to_csv(stored, out, curves=curves, overwrite=overwrite)
     print(f"Saved {out}")
 
 
@@ -73,9 +73,15 @@ def merge(
     overwrite: Overwrite = False,
 ) -> None:
     """Join results that differ only in their seeds, such as those of a job array."""
+    import numpy as np
+
+    from batchq.cli.catalogue import find_class
+
     world_class = find_class(world, bq.World, "world") if world else None
     learner_class = find_class(learner, bq.Learner, "learner") if learner else None
-    with bq.merge(results, out, overwrite=overwrite, world=world_class, learner=learner_class) as merged:
+    with raising_on_signals():
+        merged = bq.merge(results, out, overwrite=overwrite, world=world_class, learner=learner_class)
+    with merged:
         seeds = merged.seed.values
 
     message = f"Saved {out}: {seeds.size:,} seeds, from {seeds[0]} to {seeds[-1]}"
@@ -103,16 +109,19 @@ def replay(
     overwrite: Overwrite = False,
 ) -> None:
     """Rerun one run with every step recorded, check that it ends in the stored table, and draw it."""
+    from batchq.cli.catalogue import find_class, find_metric, matching_name
+    from batchq.cli.values import assignments, parse
     from batchq.stats.metrics import score_of
+    from batchq.store import netcdf
+    from batchq.store.cells import select
+    from batchq.store.files import Destination
 
+    world_class = find_class(world, bq.World, "world") if world else None
+    learner_class = find_class(learner, bq.Learner, "learner") if learner and ".py:" in learner else None
     stored = bq.load(result)
     picks = [("alpha", alpha), ("epsilon", epsilon), ("gamma", gamma), *assignments("--at", at)]
     where = {name: parse(name, text) for name, text in picks if text is not None}
-    world_class = find_class(world, bq.World, "world") if world else None
-    learner_class = None
-    if learner and ".py:" in learner:
-        learner_class = find_class(learner, bq.Learner, "learner")
-    elif learner:
+    if learner and not learner_class:
         labels = stored.coords["learner"].values.ravel().tolist() if "learner" in stored.coords else []
         where["learner"] = matching_name(learner, labels, default=learner)
 
@@ -129,7 +138,9 @@ def replay(
     if file_format not in ("png", "pdf", "svg", "nc"):
         raise bq.BatchqError(f"--out must end in .png, .pdf, .svg or .nc, got {out}")
     trace = bq.replay(select(candidates, run), world=world_class, learner=learner_class)
-    destination.write(trace.to_netcdf(engine="h5netcdf") if file_format == "nc" else _picture(trace, file_format))
+    content = trace.to_netcdf(engine="h5netcdf") if file_format == "nc" else _picture(trace, file_format)
+    with raising_on_signals():
+        destination.write(content)
 
     print(trace.title)
     if seed == "worst":

@@ -2,16 +2,14 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-import jax
-import numpy as np
 from typer import Option
 
 import batchq as bq
+from batchq.cli.flags import Target
 from batchq.cli.printing import print_table
-from batchq.cli.spec import Spec, Target, assign_all
-from batchq.cli.values import assignments, parse
 
 if TYPE_CHECKING:
+    from batchq.cli.spec import Spec
     from batchq.exact.solve import Solution
 
 FIRST_ROWS = 100
@@ -37,7 +35,7 @@ def command(
 
     For example: batchq solve track --gamma 0.95 --epsilon 0.1
     """
-    from batchq.exact.solve import solve
+    from batchq.cli.values import parse
 
     spec = _spec(target, world)
     the_world = spec.make_world()
@@ -49,13 +47,15 @@ def command(
         gammas = [gammas]
     method = method.lower().replace("-", "_")
     for index, discount in enumerate(gammas):
-        solution = solve(the_world, discount, parse("epsilon", epsilon), horizon=steps, method=method)
+        solution = bq.solve(the_world, discount, parse("epsilon", epsilon), horizon=steps, method=method)
         if index:
             print()
         _print_solution(the_world, solution, all_states)
 
 
-def _print_solution(world: bq.World, solution: "Solution", all_states: bool) -> None:
+def _print_solution(world: "bq.World", solution: "Solution", all_states: bool) -> None:
+    import numpy as np
+
     model = solution.model
     state_labels, action_labels = world.state_labels, world.action_labels
     nodes = np.flatnonzero(~model.terminal)
@@ -84,6 +84,8 @@ def _print_solution(world: bq.World, solution: "Solution", all_states: bool) -> 
 
 def _true_state(states: Any, node: int) -> str:
     """The numbers in one state of a pytree of states, with booleans as 0 and 1."""
+    import jax
+
     parts = [leaf[node] for leaf in jax.tree.leaves(states)]
     return " ".join(str((1 * part).squeeze().tolist()) for part in parts)
 
@@ -93,7 +95,10 @@ def check(target: Target, world: Fields = None) -> None:
     print(bq.check(_spec(target, world).make_world()))
 
 
-def _spec(target: str, fields: list[str] | None) -> Spec:
+def _spec(target: str, fields: list[str] | None) -> "Spec":
+    from batchq.cli.spec import Spec, assign_all
+    from batchq.cli.values import assignments
+
     spec = Spec.read(target)
     assign_all(spec.world, assignments("--world", fields))
     return spec

@@ -4,15 +4,14 @@ import tomllib
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
-
-from typer import Argument
+from typing import Any
 
 from batchq.api.errors import BatchqError, unknown
 from batchq.api.fields import Axis, Field
 from batchq.api.learner import Learner
 from batchq.api.world import World
 from batchq.cli.catalogue import Roles, find_class, matching_name, normalized
+from batchq.cli.flags import DEFAULT_LEARNER
 from batchq.cli.loading import load_world
 from batchq.cli.values import Repeated, check_not_a_mistyped_number, parse
 from batchq.sweeps.exact_metrics import PolicyValue, Regret
@@ -23,10 +22,7 @@ from batchq.worlds.importers.text import as_bool, read_text
 Table = dict[str, Any]
 _RUN_OPTIONS = ("seeds", "steps", "episodes", "max_episode_steps", "windows", "record", "horizon", "keep_q")
 OPTIONS = (*_RUN_OPTIONS, "metric", "maximize", "engine", "device", "dtype", "out", "threads")
-DEFAULT_LEARNER = "q-learning"
 MAX_FILE_BYTES = 2**25
-_TARGET = "A name from `batchq list`, an experiment (.toml), file.py:Class, gymnasium:ID, or a .csv, .npz or .txt file."
-Target = Annotated[str, Argument(metavar="WORLD", help=_TARGET)]
 
 
 @dataclass

@@ -1,28 +1,11 @@
-"""`batchq sweep`."""
+"""`batchq sweep`: its flags."""
 
-import contextlib
-import os
-import sys
-import tempfile
-import time
-import warnings
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 from typer import Option
 from typer.models import OptionInfo
 
-from batchq.api.errors import BatchqError, RunWarning
-from batchq.api.scoring import STANDARD
-from batchq.cli.catalogue import MAXIMIZE_HELP, METRIC_HELP, find_metric
-from batchq.cli.printing import print_summary
-from batchq.cli.spec import DEFAULT_LEARNER, OPTIONS, Spec, Target, assign_all
-from batchq.cli.values import assignments
-from batchq.sweeps.estimate import estimate
-from batchq.sweeps.exact_metrics import BY_NAME
-from batchq.sweeps.sweep import sweep
-
-if TYPE_CHECKING:
-    import xarray as xr
+from batchq.cli.flags import DEFAULT_LEARNER, MAXIMIZE_HELP, METRIC_HELP, Target
 
 # The panels of --help.
 GRID = "The grid"
@@ -30,8 +13,6 @@ RUNS = "The runs"
 OUTPUT = "What is kept"
 SCORE = "The score"
 MACHINE = "The machine"
-
-CONNECT_SECONDS = 15
 
 
 def _flag(panel: str, metavar: str, text: str, *names: str) -> OptionInfo:
@@ -103,77 +84,6 @@ def command(
         batchq sweep experiments/neal_track.toml --seeds 20 --out quick.nc
     """
     flags = dict(locals())
-    flags["record"] = ",".join(record) if record else None
-    spec = Spec.read(target)
-    spec.options |= {name: flags[name] for name in OPTIONS if flags[name] is not None}
-    if learner is not None:
-        spec.choose_learners([name.strip() for name in ",".join(learner).split(",")])
-    assign_all(spec.world, assignments("--world", world))
-    learner_fields = [(name, text) for name in ("alpha", "epsilon", "gamma") for text in flags[name] or ()]
-    learner_fields += assignments("--set", settings)
-    for table in spec.learners:
-        assign_all(table, learner_fields)
-    _run(spec, scheduler, dry_run, overwrite, progress)
+    from batchq.cli import sweeping
 
-
-def _run(spec: Spec, scheduler: str | None, dry_run: bool, overwrite: bool, progress: bool) -> None:
-    world = spec.make_world()
-    learner = spec.make_learner()
-    options = spec.make_options()
-    options.update(overwrite=overwrite, progress=progress)
-    metric = find_metric(options.pop("metric", None), _possible_metrics(options.get("record", [])))
-    maximize = options.pop("maximize", None)
-
-    start = time.perf_counter()
-    with _connected(scheduler) as client, warnings.catch_warnings():
-        warnings.simplefilter("ignore", RunWarning)  # the summary says the same
-        if dry_run:
-            needs = estimate(world, learner, **options, executor=client)
-            print(needs)
-            if needs.refusal:
-                raise BatchqError(needs.refusal)
-            return
-        result = sweep(world, learner, **options, executor=client)
-    seconds = time.perf_counter() - start
-
-    out = options.get("out")
-    try:
-        learners = learner.values() if isinstance(learner, dict) else [learner]
-        for component in (world, *learners):
-            print(repr(component))
-        print_summary(result, metric, maximize, seconds)
-    except Exception:
-        path = _save_to_a_new_file(result) if out is None else out
-        print(f"The summary failed, but the runs are saved in {path}", file=sys.stderr)
-        raise
-    print("Not saved: add --out FILE.nc to keep the result." if out is None else f"Saved {out}")
-
-
-def _possible_metrics(record: list[Any]) -> list[str]:
-    """The variables that the result may have, so that a mistyped metric is caught before the work."""
-    recorded: list[Any] = []
-    for item in record:
-        recorded += item if isinstance(item, dict) else [item]
-    return [name for name in STANDARD if name not in BY_NAME or name in recorded]
-
-
-def _save_to_a_new_file(result: "xr.Dataset") -> str:
-    """In the current folder if that is writable, and otherwise in the temporary one."""
-    folder = os.curdir if os.access(os.curdir, os.W_OK) else None
-    handle, path = tempfile.mkstemp(suffix=".nc", prefix="batchq-runs-", dir=folder)
-    with open(handle, "wb") as file:
-        file.write(result.to_netcdf(engine="h5netcdf"))
-    return path
-
-
-def _connected(address: str | None) -> contextlib.AbstractContextManager:
-    if address is None:
-        return contextlib.nullcontext()
-    try:
-        from distributed import Client
-    except ImportError:
-        raise BatchqError('--scheduler needs Dask: in the clone, run pip install ".[dask]"') from None
-    try:
-        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise BatchqError(f"--scheduler: cannot reach a Dask scheduler at {address!r}: {error}") from None
+    sweeping.run(sweeping.spec_of(flags), scheduler, dry_run, overwrite, progress)

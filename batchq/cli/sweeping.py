@@ -1,0 +1,105 @@
+"""What `batchq sweep` does with its flags."""
+
+import contextlib
+import os
+import sys
+import tempfile
+import time
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import batchq as bq
+from batchq.api.errors import BatchqError, RunWarning
+from batchq.api.scoring import STANDARD
+from batchq.cli.catalogue import find_metric
+from batchq.cli.dask import reveal_dask
+from batchq.cli.printing import print_summary
+from batchq.cli.spec import OPTIONS, Spec, assign_all
+from batchq.cli.values import assignments
+from batchq.sweeps.exact_metrics import BY_NAME
+from batchq.sweeps.signals import raising_on_signals
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+CONNECT_SECONDS = 15
+
+
+def spec_of(flags: dict[str, Any]) -> Spec:
+    """What the `target` says, with the other flags over it."""
+    spec = Spec.read(flags["target"])
+    spec.options |= {name: flags[name] for name in OPTIONS if flags[name] is not None}
+    if flags["record"]:
+        spec.options["record"] = ",".join(flags["record"])
+    if flags["learner"] is not None:
+        spec.choose_learners([name.strip() for name in ",".join(flags["learner"]).split(",")])
+    assign_all(spec.world, assignments("--world", flags["world"]))
+    learner_fields = [(name, text) for name in ("alpha", "epsilon", "gamma") for text in flags[name] or ()]
+    learner_fields += assignments("--set", flags["settings"])
+    for table in spec.learners:
+        assign_all(table, learner_fields)
+    return spec
+
+
+def run(spec: Spec, scheduler: str | None, dry_run: bool, overwrite: bool, progress: bool) -> None:
+    world = spec.make_world()
+    learner = spec.make_learner()
+    options = spec.make_options()
+    options.update(overwrite=overwrite, progress=progress)
+    metric = find_metric(options.pop("metric", None), _possible_metrics(options.get("record", [])))
+    maximize = options.pop("maximize", None)
+
+    start = time.perf_counter()
+    with _connected(scheduler) as client, raising_on_signals(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", RunWarning)  # the summary says the same
+        if dry_run:
+            needs = bq.estimate(world, learner, **options, executor=client)
+            print(needs)
+            if needs.refusal:
+                raise BatchqError(needs.refusal)
+            return
+        result = bq.sweep(world, learner, **options, executor=client)
+    seconds = time.perf_counter() - start
+
+    out = options.get("out")
+    try:
+        learners = learner.values() if isinstance(learner, dict) else [learner]
+        for component in (world, *learners):
+            print(repr(component))
+        print_summary(result, metric, maximize, seconds)
+    except Exception:
+        path = _save_to_a_new_file(result) if out is None else out
+        print(f"The summary failed, but the runs are saved in {path}", file=sys.stderr)
+        raise
+    print("Not saved: add --out FILE.nc to keep the result." if out is None else f"Saved {out}")
+
+
+def _possible_metrics(record: list[Any]) -> list[str]:
+    """The variables that the result may have, so that a mistyped metric is caught before the work."""
+    recorded: list[Any] = []
+    for item in record:
+        recorded += item if isinstance(item, dict) else [item]
+    return [name for name in STANDARD if name not in BY_NAME or name in recorded]
+
+
+def _save_to_a_new_file(result: "xr.Dataset") -> str:
+    """In the current folder if that is writable, and otherwise in the temporary one."""
+    folder = os.curdir if os.access(os.curdir, os.W_OK) else None
+    handle, path = tempfile.mkstemp(suffix=".nc", prefix="batchq-runs-", dir=folder)
+    with open(handle, "wb") as file:
+        file.write(result.to_netcdf(engine="h5netcdf"))
+    return path
+
+
+def _connected(address: str | None) -> contextlib.AbstractContextManager:
+    if address is None:
+        return contextlib.nullcontext()
+    reveal_dask()
+    try:
+        from distributed import Client
+    except ImportError:
+        raise BatchqError('--scheduler needs Dask: in the clone, run pip install ".[dask]"') from None
+    try:
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise BatchqError(f"--scheduler: cannot reach a Dask scheduler at {address!r}: {error}") from None
