@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import special
 
 from batchq.api.errors import BatchqError
 from batchq.stats.intervals import MAX_RESAMPLED_SEEDS, Interval, bootstrap_interval, checked_level, resampling_weights
@@ -183,6 +182,8 @@ def compare(
         metric, maximize: what runs are judged by, as in `scores`.
         confidence: the level at which all the intervals hold together.
     """
+    from scipy import special  # here, because it is slow to import, and a summary does without it
+
     score = score_of(result, metric, maximize)
     _check_several_seeds(score)
     runs_a, runs_b = _paired(score, a, b)
@@ -259,6 +260,8 @@ def seeds_needed(
         power: the probability of detecting the difference.
         confidence: 1 minus the test's significance level.
     """
+    from scipy import special
+
     if not 0 < abs(difference) < np.inf:
         raise BatchqError(f"difference must be a number other than 0, got {difference}")
     score = score_of(result, metric, maximize)

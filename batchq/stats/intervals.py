@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
-from scipy import special
 
 from batchq.api.errors import BatchqError
 from batchq.api.fields import probability
@@ -62,6 +61,8 @@ def _studentised_bounds(rows: np.ndarray, levels: np.ndarray) -> np.ndarray:
     n = rows.shape[1]
     mean, sd = rows.mean(axis=1), rows.std(axis=1)
     if n > MAX_RESAMPLED_SEEDS:
+        from scipy import special  # here, because it is slow to import, and most summaries do without it
+
         return mean - special.ndtri(levels)[:, None] * sd / n**0.5
 
     weights = resampling_weights(n).T
@@ -75,6 +76,8 @@ def _studentised_bounds(rows: np.ndarray, levels: np.ndarray) -> np.ndarray:
     bounds = np.clip(mean - np.hstack(quantiles) * sd, rows.min(axis=1), rows.max(axis=1))
     if n >= 10:
         return bounds
+
+    from scipy import special
 
     # With a handful of seeds, resamples are too alike to trust, so the interval is at least Student's.
     student = mean - special.stdtrit(n - 1, levels)[:, None] * sd / (n - 1) ** 0.5
@@ -111,7 +114,7 @@ def tolerance_interval(values: xr.DataArray | ArrayLike, coverage: float = 0.9, 
     def bounds(rows: np.ndarray) -> np.ndarray:
         """The k-th lowest and the k-th highest value, for the largest k that has the confidence."""
         n = rows.shape[1]
-        k = np.count_nonzero(_confidence_of_covering(coverage, n, np.arange(1, n // 2 + 1)) >= confidence)
+        k = np.count_nonzero(_confidences_of_covering(coverage, n, n // 2) >= confidence)
         ranks = [k - 1, n - k]
         ends = np.partition(rows, ranks, axis=1)[:, ranks].T
         return np.where(np.isnan(rows).any(axis=1), np.nan, ends)
@@ -133,14 +136,21 @@ def seeds_for_tolerance(coverage: float = 0.9, confidence: float = 0.95) -> int:
     checked_level("confidence", confidence)
 
     def is_enough(n: int) -> bool:
-        return bool(_confidence_of_covering(coverage, n, 1) >= confidence)
+        return bool(_confidences_of_covering(coverage, n, 1)[0] >= confidence)
 
     return bisect.bisect_left(range(2**31 - 1), True, lo=2, key=is_enough)
 
 
-def _confidence_of_covering(coverage: float, n: int, k: int | np.ndarray) -> np.ndarray:
-    """The probability that the k-th lowest and highest of n draws enclose that share of their distribution."""
-    return special.bdtr(n - 2 * k, n, coverage)
+def _confidences_of_covering(coverage: float, n: int, largest_k: int) -> np.ndarray:
+    """For k from 1: the probability that the k-th lowest and highest of n draws enclose that share of the distribution.
+
+    It is that of 2k or more misses in n trials, each of which is a hit with probability `coverage`.
+    """
+    misses = np.arange(1, 2 * largest_k)
+    ratios = (n + 1 - misses) / misses * (1 - coverage) / coverage  # of each binomial probability to the one before
+    log_probabilities = np.append(n * np.log(coverage), np.log(ratios)).cumsum()
+    at_most = np.exp(log_probabilities).cumsum()
+    return (1 - at_most[1::2]).round(12)  # so that a confidence which is met exactly counts
 
 
 def checked_level(name: str, value: float) -> float:

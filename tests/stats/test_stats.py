@@ -49,6 +49,19 @@ def test_tolerance_intervals_hold_their_share_of_runs(n):
     assert exact >= 0.95 > too_narrow and as_often_as(high - low >= 0.9, exact)
 
 
+@pytest.mark.parametrize(("coverage", "confidence"), [(0.9, 0.95), (0.5, 0.6), (0.99, 0.999)])
+@pytest.mark.parametrize("n", [1001, 100_001])
+def test_a_tolerance_interval_leaves_out_as_many_runs_as_it_can(n, coverage, confidence):
+    ranks = np.arange(1, n // 2 + 1)
+    confidences = reference.beta.sf(coverage, n + 1 - 2 * ranks, 2 * ranks)
+    k = ranks[confidences >= confidence].max()
+    assert stats.tolerance_interval(np.arange(n), coverage, confidence) == (k - 1, n - k)
+
+
+def test_a_confidence_that_is_met_exactly_is_enough():
+    assert stats.seeds_for_tolerance(coverage=0.5, confidence=0.5) == 3
+
+
 def test_too_few_seeds_for_a_tolerance_interval():
     assert stats.tolerance_interval(np.arange(46)) == (0, 45)
     with pytest.raises(bq.BatchqError, match="at least 46 seeds, and there are 45"):
