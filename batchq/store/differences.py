@@ -34,6 +34,8 @@ def without_origins(value: Described) -> Any:
             return without_origins(content)
         case dict():
             return {key: without_origins(item) for key, item in value.items()}
+        case list() if set(map(type, value)) <= {int, float}:  # the ends of windows, which may be millions
+            return value
         case list():
             return [without_origins(item) for item in value]
         case str():
@@ -47,6 +49,8 @@ def same_labels(old: Sequence[Any], new: Sequence[Any]) -> bool:
 
 def _same_label(old: str, new: str) -> bool:
     """A component may stand as its own label, such as `Sarsa(alpha=0.1, ...)`. That shows fields that were added."""
+    if old == new:
+        return True
     old, new = without_addresses(old), without_addresses(new)
     if old == new or not (old.endswith(")") and new.endswith(")")):
         return old == new

@@ -71,7 +71,7 @@ class Experiment:
 
     def attributes(self) -> dict[str, str]:
         return {
-            "experiment": description.to_json(self._arguments()),
+            "experiment": self._to_json(self._arguments()),
             "code": json.dumps(self.code._asdict()),
             "fingerprint": self.fingerprint(),
         }
@@ -79,7 +79,8 @@ class Experiment:
     def fingerprint(self) -> str:
         """A digest of all but its seeds."""
         arguments = {name: value for name, value in self._arguments().items() if name != "seeds"}
-        return digest(json.dumps([differences.without_origins(arguments), self.code.digests, self.code.revisions]))
+        plain = self._to_json(differences.without_origins(arguments))
+        return digest(f"[{plain}, {json.dumps(self.code.digests)}, {json.dumps(self.code.revisions)}]")
 
     def with_seeds(self, rising: np.ndarray) -> "Experiment":
         first, last = int(rising[0]), int(rising[-1])
@@ -88,6 +89,18 @@ class Experiment:
 
     def _arguments(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _ARGUMENTS}
+
+    def _to_json(self, arguments: dict[str, Any]) -> str:
+        """As `json.dumps` would write them. The windows may be millions, and are written only once."""
+        fields = []
+        for name, value in arguments.items():
+            text = self._windows_json if name == "windows" else description.to_json(value)
+            fields.append(f'"{name}": {text}')
+        return "{" + ", ".join(fields) + "}"
+
+    @functools.cached_property
+    def _windows_json(self) -> str:
+        return description.to_json(self.windows)
 
     @property
     def world_name(self) -> str:

@@ -1,5 +1,6 @@
 """The layout of a sweep's result: its variables, its coordinates, and the description of its experiment."""
 
+import functools
 import importlib.metadata
 import json
 import platform
@@ -49,17 +50,22 @@ def checkpoint_key(layout: Layout, variants: Sequence[Variant]) -> str:
     """Of the experiment, and of the form in which this release keeps a paused run."""
     leaves = [pair for variant in variants for pair in jax.tree.leaves_with_path(variant.program.shapes)]
     forms = [[jax.tree_util.keystr(path), leaf.shape, leaf.dtype.name] for path, leaf in leaves]
-    return digest([layout.attributes["fingerprint"], importlib.metadata.version("batchq"), forms])
+    return digest([layout.attributes["fingerprint"], _version("batchq"), forms])
 
 
 def tracing_versions() -> str:
     """The releases that may decide how code is traced."""
-    return " and ".join(f"{name} {importlib.metadata.version(name)}" for name in ("batchq", "jax"))
+    return " and ".join(f"{name} {_version(name)}" for name in ("batchq", "jax"))
 
 
 def _versions() -> str:
-    packages = {name: importlib.metadata.version(name) for name in ("batchq", "jax", "jaxlib", "numpy", "xarray")}
+    packages = {name: _version(name) for name in ("batchq", "jax", "jaxlib", "numpy", "xarray")}
     return json.dumps(packages | {"python": platform.python_version()})
+
+
+@functools.cache
+def _version(package: str) -> str:
+    return importlib.metadata.version(package)
 
 
 def _widest_columns(variants: Sequence[Variant]) -> dict[str, Column]:

@@ -19,7 +19,10 @@ _LONG_ENOUGH = 1000  # steps, in which some run of a cell is expected to finish 
 
 def warn_about(result: "xr.Dataset", variants: Sequence[Variant]) -> None:
     """At the end of a sweep. Where a world or a user sets the step limit, it is normal for some episodes to meet it."""
-    messages = [diverged(result), capped(result)]
+    budget = variants[0].budget
+    messages = [diverged(result)]
+    if budget.episodes and budget.steps:
+        messages.append(capped(result))
     if any(variant.program.can_terminate for variant in variants):
         has_default_limit = any(variant.has_default_limit for variant in variants)
         messages += [cut_off(result, above=0 if has_default_limit else 0.5), never_ended(result)]
@@ -29,7 +32,7 @@ def warn_about(result: "xr.Dataset", variants: Sequence[Variant]) -> None:
 
 def counted(runs: "xr.DataArray", what: str) -> str | None:
     """How many `runs` are true, and in which cells. None if there are none."""
-    if not runs.any():
+    if not runs.values.any():
         return None
     return f"{int(runs.sum()):,} of {runs.size:,} runs {what}{named(_by_cell(runs))}."
 
@@ -55,6 +58,8 @@ def cut_off(result: "xr.Dataset", above: float = 0) -> str | None:
     """Of the cells in which more than this share of the episodes were cut off."""
     if not {"truncations", "episodes_run"} <= result.keys():
         return None
+    if not result["truncations"].values.any():
+        return None
     cut, episodes = _by_cell(result["truncations"]), _by_cell(result["episodes_run"])
     shown = cut.where(cut > above * episodes, 0)
     if not shown.any():
@@ -65,6 +70,8 @@ def cut_off(result: "xr.Dataset", above: float = 0) -> str | None:
 
 def never_ended(result: "xr.Dataset") -> str | None:
     if not {"episodes_run", "steps_run"} <= result.keys():
+        return None
+    if result["episodes_run"].values.all():
         return None
     stuck = (result["episodes_run"] == 0) & (result["steps_run"] >= _LONG_ENOUGH)
     cells = _by_cell(~stuck) == 0
