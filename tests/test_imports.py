@@ -1,7 +1,12 @@
-"""Imports point one way between the packages."""
+"""Imports point one way between the packages, and the public names load when they are first used."""
 
 import ast
+import importlib
+import subprocess
+import sys
 from pathlib import Path
+
+import pytest
 
 import batchq
 
@@ -41,3 +46,18 @@ def test_the_architecture_page_lists_the_packages_in_that_order():
     page = (Path(__file__).parents[1] / "docs/architecture.md").read_text()
     places = [page.index(f"`{package}/`" if (ROOT / package).is_dir() else f"`{package}.py`") for package in ORDER]
     assert places == sorted(places)
+
+
+def test_type_checkers_see_the_names_that_load_on_first_use():
+    nodes = ast.walk(ast.parse((ROOT / "__init__.py").read_text()))
+    imports = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.module.startswith("batchq")]
+    seen = {alias.name: getattr(importlib.import_module(x.module), alias.name) for x in imports for alias in x.names}
+    assert seen == {name: getattr(batchq, name) for name in dir(batchq)}
+
+
+@pytest.mark.slow
+def test_a_stored_learner_is_rebuilt_in_a_process_that_never_named_one(tmp_path):
+    learner = batchq.learners.DynaQ(alpha=batchq.schedules.VisitDecay())
+    batchq.sweep(batchq.worlds.Track(), learner, seeds=1, steps=5, out=tmp_path / "a.nc")
+    script = "import batchq as bq; print(bq.replay(bq.load('a.nc').sel(seed=0)).time.size)"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).split() == [b"5"]

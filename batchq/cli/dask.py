@@ -9,7 +9,8 @@ import sys
 
 def hide_dask() -> None:
     """From the whole process, which must be the command's own."""
-    sys.modules.setdefault("dask", None)  # type: ignore[arg-type]
+    if "xarray" not in sys.modules:  # which remembers whether it found Dask
+        sys.modules.setdefault("dask", None)  # type: ignore[arg-type]
 
 
 def reveal_dask() -> None:

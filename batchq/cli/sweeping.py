@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 import warnings
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import batchq as bq
@@ -91,15 +92,20 @@ def _save_to_a_new_file(result: "xr.Dataset") -> str:
     return path
 
 
-def _connected(address: str | None) -> contextlib.AbstractContextManager:
+@contextlib.contextmanager
+def _connected(address: str | None) -> Iterator[Any]:
+    """Gives a Dask client, or None without an address."""
     if address is None:
-        return contextlib.nullcontext()
+        yield None
+        return
     reveal_dask()
     try:
         from distributed import Client
     except ImportError:
         raise BatchqError('--scheduler needs Dask: in the clone, run pip install ".[dask]"') from None
     try:
-        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise BatchqError(f"--scheduler: cannot reach a Dask scheduler at {address!r}: {error}") from None
+    with client, client.as_current():
+        yield client
