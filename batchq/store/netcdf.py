@@ -44,6 +44,8 @@ def read(path: str | os.PathLike, verify: bool = False) -> "xr.Dataset":
     except FileNotFoundError:
         raise BatchqError(f"there is no file {path}") from None
     except (OSError, ValueError, KeyError, RuntimeError) as error:
+        if isinstance(error.__cause__, KeyboardInterrupt):  # Python 3.11 wraps one that comes while a class is made
+            raise error.__cause__ from None
         raise BatchqError(f"{path} cannot be read as a netCDF file. It may be damaged: {error}") from None
 
 

@@ -44,6 +44,10 @@ def ctrl_c_as_an_import_error():
 def ctrl_c_in_a_finalizer():
     type("Garbage", (), {"__del__": lambda self: ctrl_c()})()
 
+def ctrl_c_while_a_class_is_made():
+    descriptor = type("Descriptor", (), {"__set_name__": lambda *_: ctrl_c()})()
+    type("Owner", (), {"attribute": descriptor})
+
 def print_modules():
     print(*(name for name, module in sys.modules.items() if module))
 """
@@ -147,6 +151,13 @@ def test_ctrl_c_leaves_no_half_written_file(command, batchq, line):
     batchq(f"{SWEEP} --out a.nc")
     process = command(line, "os.fsync = lambda file: ctrl_c()")
     assert (process.returncode, process.stderr) == (130, "") and list(Path().iterdir()) == [Path("a.nc")]
+
+
+@pytest.mark.slow
+def test_ctrl_c_is_not_taken_for_a_damaged_file(command, batchq):
+    batchq(f"{SWEEP} --out a.nc")
+    process = command(f"{SWEEP} --out a.nc", "on_import('xarray', ctrl_c_while_a_class_is_made)")
+    assert (process.returncode, process.stderr) == (130, "")
 
 
 @pytest.mark.slow
