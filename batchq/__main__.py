@@ -19,5 +19,9 @@ def main() -> None:
     cli.main()
 
 
+# CPython keeps frames in chunks of 16 KiB, and maps and unmaps one for every call that crosses a chunk's end. Deep
+# imports and tracing can do so 20,000 times. A frame of just over 256 KiB gets a chunk of 512, with room for the rest.
+main.__code__ = main.__code__.replace(co_stacksize=2**15)
+
 if __name__ == "__main__":
     main()
