@@ -23,7 +23,7 @@ from simulated_gpu import FakeGpu, simulated
 
 import batchq as bq
 from batchq.cli.catalogue import built_in
-from batchq.engines.base import Unsupported
+from batchq.engines.base import BlockState, Job, Unsupported
 from batchq.engines.fused import cuda
 from batchq.engines.fused.engine import loop_of
 from batchq.engines.fused.kernel import lower_loop
@@ -31,6 +31,7 @@ from batchq.engines.scan import UnrolledScan
 from batchq.learners import ExpectedSarsa, ModelBased, QLearning, Sarsa
 from batchq.step.program import PER_RUN, Limit, trace_program
 from batchq.step.step import Rules
+from batchq.step.windows import Window
 from batchq.worlds import Cliff, MemoryTrack, Track, Trap
 
 BENCHMARK = Path(__file__).parent / "benchmark"
@@ -68,8 +69,7 @@ def built_ins():
 def ptx_of(world, learner):
     with jax.enable_x64(True):
         program = trace_program(world, learner, Rules(np.float64))
-        target = cuda.target(max(leaf.size for leaf in jax.tree.leaves(program.shapes)))
-        return cuda.ptx(lower_loop(loop_of(program, lockstep=not program.can_terminate), target))
+        return cuda.ptx(*lower_loop(loop_of(program, lockstep=not program.can_terminate), cuda.TARGET))
 
 
 def find_ptxas():
@@ -101,8 +101,12 @@ def scan_for_cuda(world, learner):
             key=(np.zeros(8, "uint32"),) * 2, numbers=tuple(np.full(8, x) for x in program.inputs.numbers)
         )
         block = jax.eval_shape(jax.vmap(program.begin, (PER_RUN,)), inputs)
-        call = jax.jit(UnrolledScan(program, True, FakeGpu()).one_call)
-        return call.trace(inputs, block, Limit(block.time, block.time)).lower(lowering_platforms=("cuda",)).as_text()
+        state = BlockState(block, Window(*[block.time] * 4), {"reward": np.zeros((8, 1))})
+        job = Job(program, True, np.array([100, 2**50]), 100, runs_a_thread=8, min_steps=100, cells=1, swept=())
+        traced = jax.jit(UnrolledScan(job, FakeGpu()).one_call).trace(
+            inputs, state, Limit(block.time, block.time), (job.ends, np.int64(100))
+        )
+        return traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
 def check_without_a_gpu():

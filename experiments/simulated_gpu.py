@@ -16,8 +16,8 @@ from batchq.engines import choose
 from batchq.engines.fused import cpu, cuda
 
 ENTRY = """
-define void @thread({pointers}, i64 %runs, ptr %lengths, i64 %segments, i64 %first) {{
-  call void @one_thread({pointers}, i64 %runs, ptr %lengths, i64 %segments, i64 %first)
+define void @thread({parameters}, ptr %scratch, ptr %order, i64 %count, i64 %thread) {{
+  call void @one_thread({parameters}, ptr %scratch, ptr %order, i64 %count, i64 %thread)
   ret void
 }}
 """
@@ -70,7 +70,7 @@ class Driver:
     def cuModuleLoadData(self, image):
         text = ctypes.string_at(image).decode()
         count = text.partition("@thread(")[2].partition(")")[0].count(",")
-        return 0, (cpu.machine_code(text, cpu.Machine.host()), count)
+        return 0, (cpu.load(cpu.object_code(text, cpu.Machine.host())), count)
 
     def cuModuleGetFunction(self, hmod, name):
         return 0, hmod
@@ -104,9 +104,9 @@ class Driver:
         return (memory[:GUARD] == 0xA5).all() and (memory[-GUARD:] == 0xA5).all()
 
 
-def for_the_host(kernel):
+def for_the_host(kernel, text):
     """In place of PTX: the same thread's code, with its index as an argument."""
-    return kernel.text + (cuda.ONE_THREAD + ENTRY).format(pointers=", ".join(kernel.pointers))
+    return cuda.one_thread(kernel, text) + ENTRY.format(parameters=kernel.parameters)
 
 
 class FakeGpu:
@@ -121,13 +121,14 @@ def simulated():
     """Within this, sweeps on one thread choose their engine as they would on a GPU, and then run on the host."""
     driver, cpu_device = Driver(), jax.devices("cpu")[0]
 
-    def as_on_a_gpu(asked, program, lockstep, device, runs_a_thread):
-        return choose.choose(asked, program, lockstep, FakeGpu(), runs_a_thread)
+    def as_on_a_gpu(asked, job, device):
+        return choose.choose(asked, job, FakeGpu())
 
     with (
         mock.patch("batchq.sweeps.compiled.choose", as_on_a_gpu),
         mock.patch.object(cuda, "driver", lambda: driver),
         mock.patch.object(cuda, "ptx", for_the_host),
+        mock.patch.object(cuda, "NVPTX", cpu.Machine("a stand-in")),  # so that the compile cache keeps the two apart
         jax.default_device(cpu_device),
     ):
         yield driver

@@ -1,6 +1,7 @@
 import gc
 import os
 import sys
+from collections import OrderedDict
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # test processes share a GPU
 os.environ["MPLBACKEND"] = "agg"
@@ -11,6 +12,7 @@ from hypothesis import settings
 
 import batchq as bq
 from batchq.cli import main
+from batchq.tracing import cache
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
@@ -19,7 +21,10 @@ gc.set_threshold(200_000)  # tracing makes many objects, and collecting them is 
 
 @pytest.fixture(scope="session", autouse=True)
 def compile_once(tmp_path_factory):
-    """Many tests compile the same small functions. The cache lasts for one run of the suite."""
+    """Many tests compile the same small functions. The caches last for one run of the suite."""
+    own = tmp_path_factory.getbasetemp()
+    of_all_workers = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    os.environ["BATCHQ_CACHE_DIR"] = str(of_all_workers / "cache")
     jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
@@ -30,6 +35,14 @@ def on_the_cpu(monkeypatch):
     monkeypatch.setitem(bq.sweep.__kwdefaults__, "device", "cpu")
     with jax.default_device(jax.devices("cpu")[0]):
         yield
+
+
+@pytest.fixture
+def empty_cache(tmp_path_factory, monkeypatch):
+    """Nothing has been compiled yet. Gives the folder."""
+    monkeypatch.setenv("BATCHQ_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setattr(cache, "_in_memory", OrderedDict())
+    return cache.folder()
 
 
 @pytest.fixture

@@ -107,5 +107,5 @@ def _connected(address: str | None) -> Iterator[Any]:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise BatchqError(f"--scheduler: cannot reach a Dask scheduler at {address!r}: {error}") from None
-    with client, client.as_current():
+    with client:
         yield client

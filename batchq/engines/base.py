@@ -2,11 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
-from batchq.step.program import Inputs, Limit
+from batchq.step.program import Inputs, Limit, Program
 from batchq.step.step import Run
+from batchq.step.windows import Window
 
 
 class Unsupported(Exception):
@@ -19,18 +22,43 @@ class Unsupported(Exception):
         return f"{self.place}: {self.args[0]}" if self.place else str(self.args[0])
 
 
-Advance = Callable[[Inputs, Run, Limit, list[int]], list[Run]]
-"""`advance(inputs, run, limit, segments)` takes up to `segments[0]` steps in each run, and none past its limit.
+class Job(NamedTuple):
+    """What an engine is told of the runs that it will get."""
 
-In lockstep, all runs are at one time, the limit is not in the way, and every step is taken. In each further segment,
-the program's `cleared_leaves` restart from 0. Out of lockstep there is one segment, which may end early.
+    program: Program
+    lockstep: bool
+    """Whether the runs of a block are all at one time, and windows end by steps and not by episodes."""
+    ends: np.ndarray
+    """Of the windows, and then `windows.NEVER`."""
+    max_steps: int
+    """Of a run."""
+    runs_a_thread: int
+    min_steps: int
+    """Of a run, as a rule."""
+    cells: int
+    """How many runs have each seed."""
+    swept: tuple[bool, ...]
+    """Which of `Inputs.numbers` differ between those."""
 
-The result is the block after each segment. Only the last has valid tables. `run` may be overwritten or donated.
+
+class BlockState(NamedTuple):
+    """All that an engine changes. Every leaf has a row for each run."""
+
+    run: Run
+    window: Window
+    curves: dict[str, Any]
+    """The points from `windows.close`, as (run, window, ...). Those of windows that have not closed mean nothing."""
+
+
+Advance = Callable[[Inputs, BlockState, Limit], BlockState]
+"""Steps each run towards its limit and no further, and closes its windows. The old state may be overwritten.
+
+In lockstep all runs have one limit, and get there. Otherwise it may return before all of them have.
 """
 
 
 class Engine(ABC):
-    """Runs one program. It is told whether the runs move in lockstep, as they do under a step budget."""
+    """Runs one job."""
 
     name: str
     largest_block: int
@@ -38,14 +66,18 @@ class Engine(ABC):
     block_bytes = 2**26
     """The most bytes that those runs may take."""
     multiple = 1
-    """What a block's size must be a multiple of."""
-    max_segments = 1
-    """In one call."""
+    """It is quickest with blocks whose size is a multiple of this."""
+    has_fixed_size = True
+    """Whether its blocks must have just the size that it was compiled for."""
 
     def staging_device(self, device: jax.Device) -> jax.Device:
         """The JAX device on which its blocks are started and read."""
         return device
 
+    def empty_run(self, runs: int) -> Run | None:
+        """Arrays for a block to start in, if it would copy any others."""
+        return None
+
     @abstractmethod
-    def compile(self, inputs: Inputs, run: Run, device: jax.Device) -> Advance:
+    def compile(self, inputs: Inputs, state: BlockState, device: jax.Device) -> Advance:
         """Compile for blocks of these shapes."""

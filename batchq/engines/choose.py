@@ -1,36 +1,39 @@
 """Which engine runs a program."""
 
+from typing import NamedTuple
+
 import jax
 
 from batchq.api.errors import BatchqError
-from batchq.engines.base import Engine, Unsupported
+from batchq.engines.base import Engine, Job, Unsupported
+from batchq.engines.fused.engine import FusedOnCpu, FusedOnGpu
 from batchq.engines.scan import Scan, UnrolledScan
-from batchq.step.program import Program
 
 ENGINES = ("auto", "scan", "fused")
 
 
-def choose(asked: str, program: Program, lockstep: bool, device: jax.Device, runs_a_thread: int) -> tuple[Engine, str]:
-    """An engine for devices like this one, and the reason for it."""
+class Chosen(NamedTuple):
+    engine: Engine
+    reason: str
+    is_fallback: bool = False
+    """Whether a quicker engine could not run the step."""
+
+
+def choose(asked: str, job: Job, device: jax.Device) -> Chosen:
+    """An engine for devices like this one."""
     on_cpu = device.platform == "cpu"
-    scan = Scan(program, lockstep) if on_cpu else UnrolledScan(program, lockstep, device)
+    scan = Scan(job) if on_cpu else UnrolledScan(job, device)
     if asked == "scan":
-        return scan, "asked for"
+        return Chosen(scan, "asked for")
     if asked == "auto" and not on_cpu:
-        return scan, "the fused engine's CUDA kernel has not yet been checked on a real GPU"
+        return Chosen(scan, "the fused engine's CUDA kernel has not yet been checked on a real GPU")
 
-    from batchq.engines.fused.engine import FusedOnCpu, FusedOnGpu  # here, because it loads LLVM
-
-    fused: Engine
     try:
-        if on_cpu:
-            fused = FusedOnCpu.lower(program, lockstep, runs_a_thread)
-        else:
-            fused = FusedOnGpu.lower(program, lockstep, device)
+        fused = FusedOnCpu.lower(job) if on_cpu else FusedOnGpu.lower(job, device)
     except Unsupported as error:
-        learner = type(program.learner).__name__
-        reason = f"the step of {program.world.name} and {learner} does not lower: {error}"
+        program = job.program
+        reason = f"the step of {program.world.name} and {type(program.learner).__name__} does not lower: {error}"
         if asked == "fused":
             raise BatchqError(f"engine='fused': {reason}. Use engine='auto' or 'scan'") from None
-        return scan, reason
-    return fused, "asked for" if asked == "fused" else "the step lowers"
+        return Chosen(scan, reason, is_fallback=True)
+    return Chosen(fused, "asked for" if asked == "fused" else "the step lowers")

@@ -1,5 +1,7 @@
 """The scan engine: `vmap` over runs and a JAX loop over time. It runs any JAX function on any device."""
 
+import functools
+import math
 from collections.abc import Callable
 
 import jax
@@ -8,69 +10,102 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from batchq.engines.base import Advance, Engine
-from batchq.step.program import PER_RUN, Inputs, Limit, Program
+from batchq.engines.base import Advance, BlockState, Engine, Job
+from batchq.step import windows
+from batchq.step.program import PER_RUN, Inputs, Limit
 from batchq.step.sampler import word_pairs
 from batchq.step.step import Run
-from batchq.tracing import portable
-from batchq.tracing.compiling import jit
+from batchq.step.windows import Window
+from batchq.tracing import cache, portable
+from batchq.tracing.compiling import compiled
 from batchq.tracing.jaxprs import Site, aval_of, bind, interpret, rewritten
 
 CHUNK = 16  # steps whose random words are made together. Made inside a step, XLA remakes them for each use
 STILL_MOVING = 0.75  # return to the host when only this share of the runs that set out are still moving
 GPU_CALL = 32  # steps in one call on a GPU
+GPU_CALLS_QUEUED = 8  # before the host looks at runs that are not in lockstep
 GPU_UNROLL = 8  # steps in one iteration of that call's loop
+
+_Bounds = tuple[Array, Array]
+"""The windows' ends, and the most steps of a run."""
 
 
 class Scan(Engine):
+    """Windows close between chunks of steps. A run that comes to the end of one stands still until then."""
+
     name = "scan"
     largest_block = 1024
 
-    def __init__(self, program: Program, lockstep: bool) -> None:
-        self._program = program
-        self._lockstep = lockstep
+    def __init__(self, job: Job) -> None:
+        self._job, self._program = job, job.program
+        self._holds_runs = not job.lockstep
 
-    def compile(self, inputs: Inputs, run: Run, device: jax.Device) -> Advance:
-        limit = Limit(run.time, run.time)
-        compiled = jit(self._advance, donate_argnums=1).lower(inputs, run, limit, np.int64(0)).compile()
+    def compile(self, inputs: Inputs, state: BlockState, device: jax.Device) -> Advance:
+        return self._compile(self._advance, inputs, state, device)
 
-        def advance(inputs: Inputs, run: Run, limit: Limit, segments: list[int]) -> list[Run]:
-            (steps,) = segments
-            return [compiled(inputs, run, limit, np.int64(steps))]
+    def _compile(self, function: Callable, inputs: Inputs, state: BlockState, device: jax.Device) -> Advance:
+        """`function` also takes the `_Bounds`."""
+        key = cache.extended(self._program.key, function.__name__, self._job.lockstep)
+        limit = Limit(state.run.time, state.run.time)
+        bounds = jax.device_put((self._job.ends, np.int64(self._job.max_steps)), device)
+        call = compiled(key, function, (inputs, state, limit, bounds), device, donated=1)
+        structure = jax.tree.structure(state)
+        return lambda inputs, state, limit: jax.tree.unflatten(structure, call(inputs, state, limit, bounds))
 
-        return advance
-
-    def _advance(self, inputs: Inputs, run: Run, limit: Limit, steps: Array) -> Run:
+    def _advance(self, inputs: Inputs, state: BlockState, limit: Limit, bounds: _Bounds) -> BlockState:
         # In lockstep the block has one clock, so that a learner's `lax.cond` on the time stays a real branch.
-        run_axes = Run._make([0] * len(run))._replace(time=None if self._lockstep else 0)
+        lockstep = self._job.lockstep
+        run_axes = Run._make([0] * len(state.run))._replace(time=None if lockstep else 0)
         step = jax.vmap(self._step, (PER_RUN, run_axes, 0, 1), run_axes)
-        moving_at_first = jnp.sum(~limit.reached(run))
+        moving_at_first = jnp.sum(~limit.reached(state.run))
 
-        def should_continue(carry: tuple[Run, Array]) -> Array:
-            run, steps_left = carry
-            has_steps_left = steps_left > 0
-            enough_move = self._lockstep or jnp.sum(~limit.reached(run)) > STILL_MOVING * moving_at_first
-            return has_steps_left & enough_move
+        def should_continue(state: BlockState) -> Array:
+            return jnp.sum(~limit.reached(state.run)) > STILL_MOVING * moving_at_first
 
-        def chunk(carry: tuple[Run, Array]) -> tuple[Run, Array]:
-            run, steps_left = carry
+        def chunk(state: BlockState) -> BlockState:
+            stop = self._within_window(limit, state, bounds)
+            run = state.run._replace(time=state.run.time[0]) if lockstep else state.run
             pairs = self._draw(inputs, run.time, CHUNK)
 
             # The words ride in the carry. Sliced where they are used, they stop XLA from vectorising.
             def iteration(index: Array, carry: tuple[Run, Array]) -> tuple[Run, Array]:
                 run, words = carry
-                return step(inputs, run, limit, words), _unpack(pairs[index + 1])
+                return step(inputs, run, stop, words), _unpack(pairs[index + 1])
 
-            run, _ = lax.fori_loop(0, jnp.minimum(steps_left, CHUNK), iteration, (run, _unpack(pairs[0])))
-            return run, steps_left - CHUNK
+            steps = jnp.minimum(jnp.max(stop.time - run.time), CHUNK)
+            run, _ = lax.fori_loop(0, steps, iteration, (run, _unpack(pairs[0])))
+            run = run._replace(time=jnp.broadcast_to(run.time, state.run.time.shape))
+            return self._close_windows(state._replace(run=run), bounds)
 
-        start = run._replace(time=run.time[0]) if self._lockstep else run
-        after, _ = lax.while_loop(should_continue, chunk, (start, steps))
-        return after._replace(time=jnp.broadcast_to(after.time, run.time.shape))
+        after: BlockState = lax.while_loop(should_continue, chunk, state)
+        return after
+
+    def _within_window(self, limit: Limit, state: BlockState, bounds: _Bounds) -> Limit:
+        ends, _ = bounds
+        end = ends[state.window.number]
+        if self._job.lockstep:
+            return limit._replace(time=jnp.minimum(limit.time, end))
+        return limit._replace(episodes=jnp.minimum(limit.episodes, end))
+
+    def _close_windows(self, state: BlockState, bounds: _Bounds) -> BlockState:
+        """Of the runs that have come to the end of theirs."""
+        lockstep = self._job.lockstep
+        ends, max_steps = bounds
+        is_due = windows.is_due(state.run, state.window, ends[state.window.number], max_steps, lockstep)
+        tableless = state.run._replace(state=None, memory=None, visits=None)
+
+        def close_if_due(is_due: Array, run: Run, window: Window) -> tuple:
+            closed, following, points = windows.close(run, window, lockstep)
+            return jax.tree.map(functools.partial(jnp.where, is_due), (closed, following), (run, window)), points
+
+        (closed, window), points = jax.vmap(portable.for_xla(close_if_due))(is_due, tableless, state.window)
+        where = jnp.arange(is_due.size), jnp.where(is_due, state.window.number, ends.size)
+        curves = {name: curve.at[where].set(points[name], mode="drop") for name, curve in state.curves.items()}
+        return BlockState(state.run._replace(sums=closed.sums), window, curves)
 
     def _step(self, inputs: Inputs, run: Run, limit: Limit, words: Array) -> Run:
-        step = _with_popcount_cumsum(portable.for_xla(lambda run: self._program.step(inputs, run, words)[0]))
-        return step(run) if self._lockstep else _step_unless(limit.reached(run), step, run)
+        step = _with_popcount_cumsum(portable.step_for_xla(lambda run: self._program.step(inputs, run, words)[0]))
+        return _step_unless(limit.reached(run), step, run) if self._holds_runs else step(run)
 
     def _draw(self, inputs: Inputs, time: Array, steps: int) -> Array:
         """Random word pairs, as (step, pair, run). Each is one uint64, or XLA would hash it once for each word."""
@@ -88,33 +123,40 @@ class UnrolledScan(Scan):
 
     largest_block = 2**20
 
-    def __init__(self, program: Program, lockstep: bool, device: jax.Device) -> None:
-        super().__init__(program, lockstep=False)
-        self._windows_close_together = lockstep
+    def __init__(self, job: Job, device: jax.Device) -> None:
+        super().__init__(job)
+        self._holds_runs = True
         self.block_bytes = (device.memory_stats() or {}).get("bytes_limit", 2**32) // 4
 
-    def compile(self, inputs: Inputs, run: Run, device: jax.Device) -> Advance:
-        limit = Limit(run.time, run.time)
-        compiled = jit(self.one_call, donate_argnums=1).lower(inputs, run, limit).compile()
+    def compile(self, inputs: Inputs, state: BlockState, device: jax.Device) -> Advance:
+        one_call = self._compile(self.one_call, inputs, state, device)
 
-        def advance(inputs: Inputs, run: Run, limit: Limit, segments: list[int]) -> list[Run]:
-            steps = segments[0] if self._windows_close_together else min(segments[0], 8 * GPU_CALL)
-            stop_time = np.minimum(limit.time, np.asarray(run.time) + steps)
-            limit = jax.device_put(limit._replace(time=stop_time), device)
-            for _ in range(0, steps, GPU_CALL):
-                run = compiled(inputs, run, limit)
-            return [run]
+        def advance(inputs: Inputs, state: BlockState, limit: Limit) -> BlockState:
+            calls = self._calls_to(limit, np.asarray(state.run.time))
+            limit = jax.device_put(limit, device)
+            for _ in range(calls):
+                state = one_call(inputs, state, limit)
+            return state
 
         return advance
 
-    def one_call(self, inputs: Inputs, run: Run, limit: Limit) -> Run:
+    def _calls_to(self, limit: Limit, time: np.ndarray) -> int:
+        """In lockstep, a call ends early at the end of a window."""
+        if not self._job.lockstep:
+            return min(math.ceil((limit.time - time).max() / GPU_CALL), GPU_CALLS_QUEUED)
+        ends = self._job.ends
+        stops = [time[0], *ends[(time[0] < ends) & (ends < limit.time[0])], limit.time[0]]
+        return int(np.ceil(np.diff(stops) / GPU_CALL).sum())
+
+    def one_call(self, inputs: Inputs, state: BlockState, limit: Limit, bounds: _Bounds) -> BlockState:
         step = jax.vmap(self._step, (PER_RUN, 0, 0, 1))
+        stop = self._within_window(limit, state, bounds)
 
         def iteration(run: Run, pairs: Array) -> tuple[Run, None]:
-            return step(inputs, run, limit, _unpack(pairs)), None
+            return step(inputs, run, stop, _unpack(pairs)), None
 
-        after, _ = lax.scan(iteration, run, self._draw(inputs, run.time, GPU_CALL), unroll=GPU_UNROLL)
-        return after
+        run, _ = lax.scan(iteration, state.run, self._draw(inputs, state.run.time, GPU_CALL), unroll=GPU_UNROLL)
+        return self._close_windows(state._replace(run=run), bounds)
 
 
 def _unpack(pairs: Array) -> Array:

@@ -62,6 +62,11 @@ class CheckedWorld:
         what = f"{self.name}.observe (by default, the state itself)"
         return as_index(self.world.observe(state), what)
 
+    def with_observation(self, state: Any, observation: Array) -> Any:
+        """The state with this in place of its observed part, if `observe` only picks one out."""
+        observed: Any = self.world.observe(state)
+        return jax.tree.map(lambda leaf: observation.astype(leaf.dtype) if leaf is observed else leaf, state)
+
     def allowed(self, state: Any) -> Array:
         mask = as_array(self.world.allowed(state), f"{self.name}.allowed")
         if mask.shape != (self.n_actions,) or jnp.issubdtype(mask.dtype, jnp.floating):

@@ -15,7 +15,7 @@ from batchq.api.component import user_defined_parts
 from batchq.api.learner import Observation, Transition
 from batchq.step.conform import conform
 from batchq.step.program import Program
-from batchq.step.step import example_transition
+from batchq.step.step import transition_shapes
 from batchq.tracing.fingerprints import Fingerprint, digest, fingerprint
 
 
@@ -58,7 +58,7 @@ def of_learner(program: Program) -> Fingerprint | None:
             learner.values(memory),
         )
 
-    transition = example_transition(program.world, program.rules)
+    transition = transition_shapes(program.world, program.rules)
     return fingerprint(methods, (program.world.world, program.learner), shapes, transition)
 
 

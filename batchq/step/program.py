@@ -1,5 +1,6 @@
 """`Program`: a world and a learner as pure functions of plain arrays. It is all that an engine sees."""
 
+import functools
 import reprlib
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import ClosedJaxpr
 from jax.typing import DTypeLike
 
 from batchq.api.errors import BatchqError, Fault
@@ -19,11 +21,13 @@ from batchq.step.checked import CheckedWorld
 from batchq.step.conform import conform
 from batchq.step.faults import FirstFault, message
 from batchq.step.mistakes import explaining_mistakes
-from batchq.step.purity import check_pure, check_world_is_pure
+from batchq.step.purity import check_pure, check_world_is_pure, noticing_draws
 from batchq.step.sampler import MAX_STEPS, Sampler, Stream, addresses
 from batchq.step.step import Rules, Run
 from batchq.step.threefry import Pair
-from batchq.tracing.jaxprs import always_false
+from batchq.tracing import cache
+from batchq.tracing.jaxprs import always_false, place_of
+from batchq.tracing.keys import key_of_code
 
 _STREAMS_OF_A_STEP = (Stream.ACT, Stream.WORLD, Stream.UPDATE, Stream.RESTART)
 
@@ -99,18 +103,24 @@ class Program:
     """For `world` and `learner` as they were given, with a key of zeros."""
     shapes: Run
     """Of a run's state."""
+    table: jax.ShapeDtypeStruct
+    """The shape of what `values` gives."""
+    table_leaf: int | None
+    """Where that lies among the leaves of the memory, if it is just one of them."""
     can_terminate: bool
     replan_every: int | None
     addresses: np.ndarray
     """Of the random word pairs that a step needs. An engine makes them, ahead of time if it likes."""
     word_offsets: dict[Stream, int]
     """Where each stream begins among those words."""
+    key: cache.Key
+    """For the compile cache. It is of all that the methods below trace to."""
+    traced_step: ClosedJaxpr
 
     @property
-    def cleared_leaves(self) -> list[int]:
-        """The positions, among a run's leaves, of those that restart from 0 in each segment."""
-        paths = [path for path, _ in jax.tree.leaves_with_path(self.shapes)]
-        return [position for position, path in enumerate(paths) if path[0].name == "sums"]
+    def lines(self) -> list[str]:
+        """Where the step's operations were written. The key leaves that out."""
+        return [place_of(eqn) for eqn in self.traced_step.jaxpr.eqns]
 
     def split(self, leaves: list[Any]) -> tuple[tuple, tuple]:
         """Sort the leaves of (world, learner) into `Inputs.numbers` and `Inputs.arrays`."""
@@ -122,29 +132,16 @@ class Program:
 
     def step(self, inputs: Inputs, run: Run, words: Array) -> tuple[Run, Transition]:
         """One step, given the words of its `addresses`."""
-
-        def sampler(offset: int) -> Sampler:
-            return Sampler(lambda start, stop: words[offset + start : offset + stop])
-
-        chance = {stream: sampler(offset) for stream, offset in self.word_offsets.items()}
+        chance = {stream: Sampler.of(words, offset) for stream, offset in self.word_offsets.items()}
         return step.step(*self.template.bind(inputs), self.rules, run, chance)
 
     def replan(self, inputs: Inputs, run: Run) -> Any:
         """The learner's memory after a plan. One is due whenever the time is a multiple of `replan_every`."""
-        _, learner = self.template.bind(inputs)
-        memory = learner.replan(run.memory, Sampler.at(inputs.key, run.time, Stream.REPLAN))
-        return conform(memory, run.memory, f"{type(learner).__name__}.replan", "the memory from init")
+        return _replan(self.template, inputs, run)
 
     def values(self, inputs: Inputs, memory: Any) -> Array:
         """The learner's table."""
-        world, learner = self.template.bind(inputs)
-        table = jnp.asarray(learner.values(memory), self.rules.dtype)
-        if table.shape not in ((world.n_states, world.n_actions), (world.n_states,)):
-            raise BatchqError(
-                f"{type(learner).__name__}.values must have shape ({world.n_states}, {world.n_actions}) for Q "
-                f"or ({world.n_states},) for V, got {table.shape}"
-            )
-        return table
+        return _values(self.template, self.rules, inputs, memory)
 
     def explain(self, fault: FirstFault, seed: int, cell: str = "") -> Fault:
         """The error to raise for one run's fault."""
@@ -166,25 +163,47 @@ def trace_program(world: World, learner: Learner, rules: Rules) -> Program:
     if replan_every is not None:
         replan_every = whole_number("replan_every", replan_every, 1, 2**31 - 1)
 
-    can_terminate, words_used = _inspect_step(template, rules, inputs)
+    with noticing_draws(world, learner, *(recorder.function for recorder in rules.sums.values())) as draws:
+        traced_begin, shapes = jax.make_jaxpr(functools.partial(_begin, template, rules), return_shape=True)(inputs)
+        traced_step, words_used = _trace_step(template, rules, inputs, shapes)
+        traced_values = jax.make_jaxpr(functools.partial(_values, template, rules))(inputs, shapes.memory)
+        traces = [traced_begin, traced_step, traced_values]
+        if replan_every:
+            traces.append(jax.make_jaxpr(functools.partial(_replan, template))(inputs, shapes))
+    names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(shapes)]
+    key = cache.extended(key_of_code(*traces), names, rules.max_episode_steps)
+
+    # Code that has passed the checks once, and has not drawn by itself now, need not be traced for them again.
+    checks_key = None if draws else cache.extended(key, "checked")
+    can_terminate = cache.find(checks_key, bool)
+    is_new = can_terminate is None
+    if can_terminate is None:
+        can_terminate = not always_false(traced_step, position=0)
     if not can_terminate and rules.max_episode_steps is None:
-        rules = replace(rules, episodic=False)
+        rules, shapes = replace(rules, episodic=False), step.without_episodes(shapes)
         words_used[Stream.RESTART] = 0
     all_addresses, word_offsets = _lay_out_words(words_used)
 
+    (table,) = traced_values.out_avals
     program = Program(
         world=checked,
         learner=learner,
         rules=rules,
         template=template,
         inputs=inputs,
-        shapes=_shapes(template, rules, inputs),
+        shapes=shapes,
+        table=jax.ShapeDtypeStruct(table.shape, table.dtype),
+        table_leaf=_forwarded(traced_values, first=len(jax.tree.leaves(inputs))),
         can_terminate=can_terminate,
         replan_every=replan_every,
         addresses=all_addresses,
         word_offsets=word_offsets,
+        key=key,
+        traced_step=traced_step,
     )
-    _check_purity(program)
+    if is_new:
+        _check_purity(program)
+        cache.keep(checks_key, can_terminate, saved=can_terminate)
     return program
 
 
@@ -193,22 +212,41 @@ def _begin(template: Template, rules: Rules, inputs: Inputs) -> Run:
     return step.begin(*template.bind(inputs), rules, chance)
 
 
-def _shapes(template: Template, rules: Rules, inputs: Inputs) -> Run:
-    return jax.eval_shape(lambda inputs: _begin(template, rules, inputs), inputs)
+def _replan(template: Template, inputs: Inputs, run: Run) -> Any:
+    _, learner = template.bind(inputs)
+    memory = learner.replan(run.memory, Sampler.at(inputs.key, run.time, Stream.REPLAN))
+    return conform(memory, run.memory, f"{type(learner).__name__}.replan", "the memory from init")
 
 
-def _inspect_step(template: Template, rules: Rules, inputs: Inputs) -> tuple[bool, dict[Stream, int]]:
-    """Whether the world can terminate, and how many words a step takes from each stream."""
+def _values(template: Template, rules: Rules, inputs: Inputs, memory: Any) -> Array:
+    world, learner = template.bind(inputs)
+    table = jnp.asarray(learner.values(memory), rules.dtype)
+    if table.shape not in ((world.n_states, world.n_actions), (world.n_states,)):
+        raise BatchqError(
+            f"{type(learner).__name__}.values must have shape ({world.n_states}, {world.n_actions}) for Q "
+            f"or ({world.n_states},) for V, got {table.shape}"
+        )
+    return table
+
+
+def _trace_step(template: Template, rules: Rules, inputs: Inputs, run: Run) -> tuple[ClosedJaxpr, dict[Stream, int]]:
+    """A step whose first result is whether it terminated, and how many words it takes from each stream."""
     words_used: dict[Stream, int] = {}
 
-    def terminated(inputs: Inputs, run: Run) -> Array:
-        chance = {stream: Sampler.at(inputs.key, run.time, stream) for stream in _STREAMS_OF_A_STEP}
-        _, transition = step.step(*template.bind(inputs), rules, run, chance)
+    def one_step(inputs: Inputs, run: Run, words: list[Array]) -> tuple[Array, Run]:
+        chance = {stream: Sampler.of(row) for stream, row in zip(_STREAMS_OF_A_STEP, words, strict=True)}
+        after, transition = step.step(*template.bind(inputs), rules, run, chance)
         words_used.update({stream: sampler.used for stream, sampler in chance.items()})
-        return transition.terminated
+        return transition.terminated, after
 
-    can_terminate = not always_false(terminated, inputs, _shapes(template, rules, inputs))
-    return can_terminate, words_used
+    words = jax.ShapeDtypeStruct((2**20,), np.uint32)  # more than any step may take
+    return jax.make_jaxpr(one_step)(inputs, run, [words] * len(_STREAMS_OF_A_STEP)), words_used
+
+
+def _forwarded(traced: ClosedJaxpr, first: int) -> int | None:
+    """Which of its arguments, counting from `first`, a function returns as it is."""
+    arguments, (result,) = traced.jaxpr.invars[first:], traced.jaxpr.outvars
+    return next((position for position, argument in enumerate(arguments) if argument is result), None)
 
 
 def _lay_out_words(words_used: dict[Stream, int]) -> tuple[np.ndarray, dict[Stream, int]]:
@@ -223,7 +261,7 @@ def _lay_out_words(words_used: dict[Stream, int]) -> tuple[np.ndarray, dict[Stre
 
 def _check_purity(program: Program) -> None:
     check_world_is_pure(program.world.world)
-    transition = step.example_transition(program.world, program.rules)
+    transition = step.transition_shapes(program.world, program.rules)
     for name, recorder in program.rules.sums.items():
         check_pure(f"The recorder {name!r}", recorder.function, recorder.function, transition)
 

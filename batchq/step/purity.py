@@ -34,10 +34,7 @@ def check_pure(name: str, owner: object, function: Callable, *arguments: Any) ->
     for part in parts:
         if isinstance(part, Component):
             check_updates_are_kept(type(part))
-    generators = [value for part in parts for value in _reachable(part) if _is_seeded_generator(value)]
-
-    def generator_states() -> bytes:
-        return pickle.dumps([random.getstate(), np.random.get_state(legacy=False), generators])
+    generator_states = _watching_generators(parts)
 
     def trace() -> Fingerprint:
         # A new function each time, or JAX would reuse its trace.
@@ -60,6 +57,24 @@ def check_pure(name: str, owner: object, function: Callable, *arguments: Any) ->
             "a clock or a counter is frozen into every step of every run. Draw from `chance` instead, as in "
             "chance.normal() or chance.bernoulli(p), and keep a count in the state or the memory"
         )
+
+
+@contextlib.contextmanager
+def noticing_draws(*owners: object) -> Iterator[list[str]]:
+    """Gives a list that is no longer empty afterwards if a generator that the users' code can reach has been used."""
+    noticed: list[str] = []
+    parts = user_defined_parts(owners)
+    generator_states = _watching_generators(parts) if parts else bytes
+    before = generator_states()
+    yield noticed
+    if generator_states() != before:
+        noticed.append("a draw")
+
+
+def _watching_generators(parts: list[Any]) -> Callable[[], bytes]:
+    """A function that gives the states of the global generators, and of those that some parts can see."""
+    generators = [value for part in parts for value in _reachable(part) if _is_seeded_generator(value)]
+    return lambda: pickle.dumps([random.getstate(), np.random.get_state(legacy=False), generators])
 
 
 def check_world_is_pure(world: World) -> None:

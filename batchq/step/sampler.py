@@ -68,6 +68,11 @@ class Sampler(Chance):
         self.used = 0
 
     @classmethod
+    def of(cls, words: Array, offset: int = 0) -> "Sampler":
+        """A sampler whose words have been made already, and begin at `offset`."""
+        return cls(lambda start, stop: jax.lax.slice_in_dim(words, offset + start, offset + stop))
+
+    @classmethod
     def at(cls, key: Pair, time: ArrayLike, stream: Stream) -> "Sampler":
         """A sampler for one stream of one step, which makes its words as they are needed."""
 

@@ -88,6 +88,11 @@ def begin(world: CheckedWorld, learner: Learner, rules: Rules, chance: Mapping[S
     )
 
 
+def without_episodes(run: Run) -> Run:
+    """As it is under rules that are not episodic."""
+    return run._replace(episodes=None, sums={name: x for name, x in run.sums.items() if name != "episode_return"})
+
+
 def example_transition(world: CheckedWorld, rules: Rules) -> Transition:
     """A transition with the shapes and types of a real one."""
     index = jnp.int32(0)
@@ -118,7 +123,8 @@ def step(
     raw_action = as_index(raw_action, f"the action from {name}.act")
     action = _clamp(raw_action, world.n_actions)
 
-    state, reward, terminated, reward_std = world.step(run.state, action, chance[Stream.WORLD])
+    state = world.with_observation(run.state, observation.state)  # so that the compiler knows its range
+    state, reward, terminated, reward_std = world.step(state, action, chance[Stream.WORLD])
     if reward_std is not None:
         reward += reward_std * chance[Stream.WORLD].normal()
     raw_next_state = world.observe(state)
@@ -167,6 +173,11 @@ def step(
         fault=run.fault.after(run.time, _checks(world, raw, chance)),
     )
     return after, transition
+
+
+def transition_shapes(world: CheckedWorld, rules: Rules) -> Transition:
+    shapes: Transition = jax.eval_shape(lambda: example_transition(world, rules))
+    return shapes
 
 
 def _clamp(index: Array, size: int) -> Array:

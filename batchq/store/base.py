@@ -100,16 +100,21 @@ class Store(ABC):
 class MemoryStore(Store):
     def start(self, attributes: dict[str, str]) -> None:
         self.layout = self.layout.with_attributes(self.layout.attributes | attributes)
-        self._rows = {name: column.blank(self.layout.runs) for name, column in self.layout.columns.items()}
+        self._rows = {name: column.empty(self.layout.runs) for name, column in self.layout.columns.items()}
+        self._is_missing = np.ones(self.layout.runs, bool)
 
     def put(self, block: Block) -> None:
         rows = self.layout.rows(block)
-        for name, values in block.variables.items():
-            self._rows[name][rows] = self.layout.columns[name].fitted(values, len(block))
+        self._is_missing[rows] = False
+        for name, column in self.layout.columns.items():
+            values = block.variables.get(name)
+            fits = values is not None and values.shape[1:] == self._rows[name].shape[1:]
+            self._rows[name][rows] = values if fits else column.fitted(values, len(block))
 
     def finish(self) -> "xr.Dataset":
         variables = {}
         for name, rows in self._rows.items():
+            rows[self._is_missing] = self.layout.columns[name].missing
             sizes = self.layout.sizes(name)
             variables[name] = tuple(sizes), rows.reshape(*sizes.values()), self.layout.columns[name].attributes
         return self.layout.frame().assign(variables)

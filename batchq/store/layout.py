@@ -44,12 +44,18 @@ class Column(NamedTuple):
     def is_curve(self) -> bool:
         return "step" in self.sizes or "episode" in self.sizes
 
+    @property
+    def missing(self) -> float:
+        """What stands where nothing was measured: NaN, or 0 in a count."""
+        return np.nan if np.dtype(self.dtype).kind == "f" else 0
+
+    def empty(self, runs: int) -> np.ndarray:
+        """An array for some runs, all of which must be written."""
+        return np.empty((runs, *self.sizes.values()), self.dtype)
+
     def blank(self, runs: int) -> np.ndarray:
-        """An array for some runs. What is never written stays NaN, or 0 in a count."""
-        shape = (runs, *self.sizes.values())
-        if np.dtype(self.dtype).kind == "f":
-            return np.full(shape, np.nan, self.dtype)
-        return np.zeros(shape, self.dtype)
+        """An array for some runs, in which everything is missing."""
+        return np.full((runs, *self.sizes.values()), self.missing, self.dtype)
 
     def fitted(self, values: np.ndarray | None, runs: int) -> np.ndarray:
         """Some runs' values, if they have any, padded to this shape and to that many runs."""

@@ -1,5 +1,6 @@
 """How long each run lasts, which seeds it gets, and where its windows end."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from batchq.api.fields import is_sequence, length, whole_number
 from batchq.step.program import Limit
 from batchq.step.sampler import MAX_STEPS
 from batchq.step.step import Run
+from batchq.step.windows import NEVER
 
 DEFAULT_STEP_LIMIT = 100_000  # under an episode budget, so that a policy that never ends cannot hang a sweep
 MAX_WINDOWS = 10_000_000
@@ -56,16 +58,15 @@ class Budget:
             return run.time
         return np.maximum(run.episodes.finished, run.time / (self.steps or np.inf) * self.episodes).astype(int)
 
-    def is_used_up(self, run: Run) -> np.ndarray:
-        end = Limit(time=self.steps or MAX_STEPS, episodes=self.episodes or MAX_STEPS)
-        return np.asarray(end.reached(run))
+    @functools.cached_property
+    def ends_and_never(self) -> np.ndarray:
+        """The windows' ends, and one more for a run that is past the last."""
+        return np.append(self.ends, NEVER)
 
-    def limit(self, window: np.ndarray) -> Limit:
-        """Where runs that are in these windows must stop. Past the last window, that is the budget's end."""
-        stop = np.where(window < self.ends.size, self.ends.take(window, mode="clip"), self.total)
-        if self.episodes is None:
-            return Limit(time=stop, episodes=np.full_like(stop, MAX_STEPS))
-        return Limit(time=np.full_like(stop, self.steps or MAX_STEPS), episodes=stop)
+    @property
+    def limit(self) -> Limit:
+        """Where a run is finished."""
+        return Limit(time=self.steps or MAX_STEPS, episodes=self.episodes or MAX_STEPS)
 
 
 def _window_ends(windows: Any, total: int) -> np.ndarray:

@@ -4,7 +4,6 @@ import functools
 import math
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -12,15 +11,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from batchq.engines import limits
-from batchq.engines.base import Advance, Engine
+from batchq.engines.base import BlockState, Engine
 from batchq.engines.choose import choose
 from batchq.step import divergence
 from batchq.step.program import PER_RUN, Inputs
 from batchq.step.step import Run
+from batchq.step.windows import Window
 from batchq.store.block import Block
 from batchq.sweeps.variant import Variant
-from batchq.tracing import portable
-from batchq.tracing.compiling import jit
+from batchq.tracing import cache, portable
+from batchq.tracing.compiling import compiled
+from batchq.tracing.keys import key_of_code
+
+FIRST_STEPS = 16  # in the first call to an engine
+_CHUNK_BYTES, _CHUNK_RUNS = 2**20, 1024  # at the most, where blocks of all sizes share a function
 
 
 class EngineChoice(NamedTuple):
@@ -28,33 +32,100 @@ class EngineChoice(NamedTuple):
 
     attributes: dict[str, str]
     """For the result: the engine, the reason for it, and the device."""
+    is_fallback: bool
     max_block: int
     multiple: int
-    """What a block's size must be a multiple of."""
+    """What a block's size should be a multiple of."""
 
     def padded(self, runs: int) -> int:
         return math.ceil(runs / self.multiple) * self.multiple
 
 
-@dataclass
 class BlockFunctions:
-    """A program's functions, compiled for blocks of one size on one device. Each takes the block's inputs first."""
+    """A program's functions for blocks of up to `size` runs on one device. Each takes the block's inputs first.
 
-    staging_device: Any
-    """The JAX device on which blocks are started and read."""
-    begin: Callable
-    advance: Advance
-    values: Callable
-    snapshots: Callable | None
-    replan: Callable | None
-    scale_and_horizon: Callable
-    """For the bound on a table that has not diverged. It is compiled only if it is called."""
-    steps_a_call: int = 16
-    """Of `advance`. It adapts to how long a call takes."""
+    Those that may not be needed are compiled when they first are.
+    """
+
+    def __init__(self, variant: Variant, engine: Engine, device: Any, size: int) -> None:
+        self._variant, self._program, self._engine, self._size = variant, variant.program, engine, size
+        self.staging_device = engine.staging_device(device)
+        """The JAX device on which blocks are started and read."""
+        self.work_a_call = FIRST_STEPS * size
+        """The steps of all runs together in a call to `advance`. It adapts to how long a call takes."""
+
+        # Starting a run is cheap, so for that one size serves all blocks, and is never compiled again.
+        state_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self._program.shapes))
+        self._chunk = size if engine.has_fixed_size else max(1, min(_CHUNK_RUNS, _CHUNK_BYTES // state_bytes))
+        self._begin = self._for_runs("begin", self._program.begin, self._chunk, [], self._program.shapes)
+        self.advance = engine.compile(self._example_inputs(size), self._example_state(), device)
+
+    def begin(self, inputs: Inputs) -> Run:
+        first: Run = self._begin(inputs, into=self._engine.empty_run(len(inputs.key[0])))
+        return first
+
+    def values(self, inputs: Inputs, memory: Any) -> np.ndarray:
+        """The runs' tables. It may be a view of the memory."""
+        leaf = self._program.table_leaf
+        return np.asarray(self._values(inputs, memory) if leaf is None else jax.tree.leaves(memory)[leaf])
+
+    @functools.cached_property
+    def _values(self) -> Callable:
+        program = self._program
+        return self._for_runs("values", program.values, self._chunk, [program.shapes.memory], program.table)
+
+    @functools.cached_property
+    def snapshots(self) -> Callable:
+        """`snapshots(inputs, tables)`."""
+        table, read = self._program.table, self._variant.recording.read
+        traced, result = jax.make_jaxpr(lambda table: read(table), return_shape=True)(table)
+        return self._for_runs(key_of_code(traced), lambda _, table: read(table), self._size, [table], result)
+
+    @functools.cached_property
+    def replan(self) -> Callable:
+        """`replan(inputs, run, is_due)` gives the memory."""
+        program = self._program
+
+        def replan_if_due(inputs: Inputs, run: Run, is_due: Any) -> Any:
+            return jax.tree.map(functools.partial(jnp.where, is_due), program.replan(inputs, run), run.memory)
+
+        return self._for_runs("replan", replan_if_due, self._size, [program.shapes, np.False_], program.shapes.memory)
+
+    @functools.cached_property
+    def scale_and_horizon(self) -> Callable:
+        """`scale_and_horizon(inputs, steps)`, for the bound on a table that has not diverged."""
+        function = functools.partial(divergence.scale_and_horizon, self._program)
+        traced, result = jax.make_jaxpr(function, return_shape=True)(self._program.inputs, np.int64(0))
+        return self._for_runs(key_of_code(traced), function, self._size, [np.int64(0)], result)
+
+    def _for_runs(self, name: cache.Key, function: Callable, chunk: int, arguments: list, result: Any) -> Callable:
+        """`function` of one run, as a function of any number. `arguments` and `result` have one run's shapes."""
+        for_a_chunk = jax.vmap(portable.for_xla(function), (PER_RUN, *[0] * len(arguments)))
+        examples = [self._example_inputs(chunk), *_for_each_run(arguments, chunk)]
+        with jax.enable_x64(True):
+            call = compiled(
+                name and cache.extended(self._program.key, name), for_a_chunk, examples, self.staging_device
+            )
+        return functools.partial(_in_chunks, call, chunk, jax.tree.structure(result))
+
+    def _example_inputs(self, runs: int) -> Inputs:
+        one_run = self._variant.inputs(Block(self._variant.cells[:1], np.zeros(1, np.int64)))
+        key, numbers = jax.tree.map(lambda x: jax.ShapeDtypeStruct((runs,), x.dtype), (one_run.key, one_run.numbers))
+        return Inputs(key, numbers, one_run.arrays)
+
+    def _example_state(self) -> BlockState:
+        shapes = self._program.shapes
+        curves = {
+            name: jax.ShapeDtypeStruct(tuple(column.sizes.values()), np.dtype(column.dtype))
+            for name, column in self._variant.engine_curves.items()
+        }
+        one_run = BlockState(shapes, Window._make([shapes.time] * len(Window._fields)), curves)
+        state: BlockState = _for_each_run(one_run, self._size)
+        return state
 
 
 class CompiledVariant:
-    """A compile cache, which any number of threads may share."""
+    """A variant's engine and its functions, which any number of threads may share."""
 
     def __init__(self, variant: Variant, engine: Engine, choice: EngineChoice) -> None:
         self.variant, self.engine, self.choice = variant, engine, choice
@@ -64,51 +135,45 @@ class CompiledVariant:
     def functions(self, device: Any, size: int) -> BlockFunctions:
         with self._lock, jax.enable_x64(True):
             if (device, size) not in self._functions:
-                self._functions[device, size] = _compile(self.variant, self.engine, device, size)
+                self._functions[device, size] = BlockFunctions(self.variant, self.engine, device, size)
             return self._functions[device, size]
 
 
 def compile_variant(variant: Variant, asked: str, device: Any, runs_a_thread: int, threads: int) -> CompiledVariant:
     """Choose an engine. The rest is compiled when the size of a block is known."""
-    engine, reason = choose(asked, variant.program, variant.budget.is_lockstep, device, runs_a_thread)
+    engine, reason, is_fallback = choose(asked, variant.job(runs_a_thread), device)
     block_bytes = min(engine.block_bytes, limits.free_memory() // (4 * threads))
     choice = EngineChoice(
         {"engine": engine.name, "engine_reason": reason, "device": device.device_kind},
+        is_fallback,
         max_block=max(1, min(engine.largest_block, block_bytes // variant.run_bytes)),
         multiple=engine.multiple,
     )
     return CompiledVariant(variant, engine, choice)
 
 
-def _compile(variant: Variant, engine: Engine, device: Any, size: int) -> BlockFunctions:
-    program, recording = variant.program, variant.recording
-    staging_device = engine.staging_device(device)
-    sharding = jax.device_put(0, staging_device).sharding
+def _for_each_run(shapes: Any, runs: int) -> Any:
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((runs, *leaf.shape), leaf.dtype), shapes)
 
-    def shape_of(value: Any, *runs: int) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct((*runs, *value.shape), value.dtype, sharding=sharding)
 
-    example = Block(np.full(size, variant.cells[0]), np.zeros(size, np.int64))
-    inputs = jax.tree.map(shape_of, variant.inputs(example))
-    run = jax.tree.map(lambda leaf: shape_of(leaf, size), program.shapes)
+def _in_chunks(call: Callable, chunk: int, structure: Any, inputs: Inputs, *arguments: Any, into: Any = None) -> Any:
+    """`call`, which takes just `chunk` runs, for any number. The result is written `into` some arrays, if given."""
+    runs = len(inputs.key[0])
+    by_run = jax.tree.map(_readable, (inputs._replace(arrays=()), *arguments))
+    if runs == chunk and into is None:
+        return jax.tree.unflatten(structure, call(inputs, *by_run[1:]))
 
-    def for_a_block(function: Callable, *arguments: Any) -> Callable:
-        axes = (PER_RUN, *[0] * len(arguments))
-        compiled = jit(jax.vmap(portable.for_xla(function), axes)).lower(inputs, *arguments).compile()
-        return lambda *given: compiled(*jax.tree.map(_readable, given))
-
-    def replan_if_due(inputs: Inputs, run: Run, is_due: Any) -> Any:
-        return jax.tree.map(functools.partial(jnp.where, is_due), program.replan(inputs, run), run.memory)
-
-    return BlockFunctions(
-        staging_device=staging_device,
-        begin=for_a_block(program.begin),
-        advance=engine.compile(inputs, run, device),
-        values=for_a_block(program.values, run.memory),
-        snapshots=for_a_block(functools.partial(recording.read, program), run.memory) if recording.snapshots else None,
-        replan=for_a_block(replan_if_due, run, shape_of(np.False_, size)) if program.replan_every else None,
-        scale_and_horizon=jit(jax.vmap(functools.partial(divergence.scale_and_horizon, program), (PER_RUN, 0))),
-    )
+    results = jax.tree.leaves(into)
+    for first in range(0, runs, chunk):
+        rows = (
+            slice(first, first + chunk) if first + chunk <= runs else np.arange(first, first + chunk).clip(max=runs - 1)
+        )
+        some_inputs, *rest = jax.tree.map(lambda leaf, rows=rows: np.asarray(leaf)[rows], by_run)
+        parts = call(some_inputs._replace(arrays=inputs.arrays), *rest)
+        results = results or [np.empty((runs, *part.shape[1:]), part.dtype) for part in parts]
+        for result, part in zip(results, parts, strict=True):
+            result[first : first + chunk] = np.asarray(part)[: runs - first]
+    return jax.tree.unflatten(structure, results)
 
 
 def _readable(leaf: Any) -> Any:

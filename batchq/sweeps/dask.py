@@ -204,7 +204,7 @@ class DaskWorkers(Workers):
         with _explaining_failures():
             while not future.done():
                 with contextlib.suppress(TimeoutError):
-                    distributed.wait(future, timeout=1)
+                    future.exception(timeout=1)
                 self._count_threads()
             result = future.result()
         del self._listeners[future]

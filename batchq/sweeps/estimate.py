@@ -221,11 +221,11 @@ def _look_ahead(
 ) -> tuple[float, float]:
     """The seconds of a block and the steps of a run, if runs that get stuck stay so. Zeros if none does.
 
-    Closing windows is slow, so a trial sees only its runs' first episodes. Without windows, each soon comes to its
+    Reading tables is slow, so a trial may see only its runs' first episodes. Without windows, each soon comes to its
     end, or to where it gets stuck.
     """
     past_the_windows = np.full(len(start.paused), variant.budget.ends.size)
-    paused = replace(start.paused, state=start.paused.state | {"window": past_the_windows})
+    paused = replace(start.paused, state=start.paused.state | {"window/number": past_the_windows})
     statuses = [start.status]
     times: list[float] = []
     while paused and len(times) < _TASKS_AHEAD and (len(times) < 2 or statuses[-1].stuck_steps.any()):

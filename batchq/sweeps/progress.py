@@ -1,10 +1,11 @@
-"""What a sweep shows while it runs: a bar, and a warning if its time is going to episodes that do not end."""
+"""What a sweep shows while it runs: a bar, and a warning if its time goes to stuck episodes or to a slow engine."""
 
 import logging
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,12 +14,15 @@ from tqdm import tqdm
 from batchq.store.base import Missing
 from batchq.store.cells import listed
 from batchq.sweeps.budget import Budget
+from batchq.sweeps.compiled import EngineChoice
 from batchq.sweeps.grid import Grid
 from batchq.sweeps.task import Listener, Status, Task
 
 PATIENCE = 2.0  # seconds before the first warning. Each later one waits four times as long, and has news
 _NOTABLE = 0.25  # of all steps
 log = logging.getLogger("batchq")
+_explained: set[str] = set()
+"""The reasons for falling back that this process has given already."""
 
 
 class Progress:
@@ -42,6 +46,8 @@ class Progress:
         self._stuck_steps: dict[tuple[int, int], int] = {}
         """By cell and seed, for the runs that have any."""
         self._patience, self._checked_at, self._cells_named = PATIENCE, time.monotonic(), 0
+        self._fallback_seconds: defaultdict[str, float] = defaultdict(float)
+        self._looked_at = time.monotonic()
 
     @classmethod
     def of_sweep(cls, grid: Grid, budget: Budget, missing: Missing, show: bool) -> Self:
@@ -88,6 +94,17 @@ class Progress:
             self._patience *= 4
             self._cells_named = stuck_cells
         self._checked_at = time.monotonic()
+
+    def warn_if_slow(self, running: Sequence[EngineChoice]) -> None:
+        """Once a step that fell back to the scan engine has run for a while. `running` are the engines at work now."""
+        now = time.monotonic()
+        for reason in {choice.attributes["engine_reason"] for choice in running if choice.is_fallback} - _explained:
+            self._fallback_seconds[reason] += now - self._looked_at
+            if self._fallback_seconds[reason] >= PATIENCE:
+                _explained.add(reason)
+                with tqdm.external_write_mode(file=sys.stderr):
+                    log.warning("Using the scan engine, which is several times slower, since %s.", reason)
+        self._looked_at = now
 
     def stuck_message(self, when: str) -> str | None:
         wasted = self._stuck_steps_by_cell()

@@ -12,7 +12,7 @@ from batchq.api.errors import BatchqError, unknown
 from batchq.api.recorders import Snapshot, Sum
 from batchq.api.scoring import STANDARD, WINDOW_COUNTS, Scoring
 from batchq.step.conform import as_array
-from batchq.step.program import Inputs, Program
+from batchq.step.program import Program
 from batchq.store.layout import Column
 from batchq.sweeps import exact_metrics
 from batchq.sweeps.budget import Budget
@@ -82,15 +82,13 @@ class Recording:
         """Those that a swept field cannot have."""
         return [*BUILT_IN, *self.recorders]
 
-    def read(self, program: Program, inputs: Inputs, memory: Any) -> dict[str, Array]:
+    def read(self, table: Array) -> dict[str, Array]:
         """One run's snapshots."""
-        table = program.values(inputs, memory)
         return {name: as_array(s.function(table), f"the recorder {name!r}") for name, s in self.snapshots.items()}
 
     def columns(self, program: Program, budget: Budget) -> dict[str, Column]:
         """The variables that a program's runs give."""
-        memory = program.shapes.memory
-        table = jax.eval_shape(program.values, program.inputs, memory)
+        table = program.table
         pairs = {"state": program.world.n_states, "action": program.world.n_actions}
         curve = {budget.unit: budget.ends.size}
 
@@ -107,7 +105,7 @@ class Recording:
         if self.visits:
             columns["visits"] = Column(pairs, int)
 
-        snapshots = jax.eval_shape(lambda *run: self.read(program, *run), program.inputs, memory)
+        snapshots = jax.eval_shape(lambda table: self.read(table), table) if self.snapshots else {}
         for name, value in ({name: program.shapes.sums[name] for name in self.sums} | snapshots).items():
             own = {f"{name}_dim_{axis}": size for axis, size in enumerate(value.shape)}
             columns[name] = Column(curve | own, value.dtype if name in self.sums else float)

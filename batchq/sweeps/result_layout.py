@@ -11,6 +11,7 @@ import numpy as np
 
 from batchq.api.component import revisions
 from batchq.api.errors import BatchqError
+from batchq.step.windows import Window
 from batchq.store.arrays import Arrays
 from batchq.store.description import describe
 from batchq.store.experiment import PARTS, Code, Experiment
@@ -50,7 +51,7 @@ def checkpoint_key(layout: Layout, variants: Sequence[Variant]) -> str:
     """Of the experiment, and of the form in which this release keeps a paused run."""
     leaves = [pair for variant in variants for pair in jax.tree.leaves_with_path(variant.program.shapes)]
     forms = [[jax.tree_util.keystr(path), leaf.shape, leaf.dtype.name] for path, leaf in leaves]
-    return digest([layout.attributes["fingerprint"], _version("batchq"), forms])
+    return digest([layout.attributes["fingerprint"], _version("batchq"), forms, Window._fields])
 
 
 def tracing_versions() -> str:

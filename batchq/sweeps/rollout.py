@@ -75,7 +75,7 @@ def rollout(
     else:
         seeds = np.array([whole_number("seed", seed, 0, 2**63 - 1)])
 
-    begin, step = portable.for_xla(program.begin), portable.for_xla(program.step)
+    begin, step = portable.for_xla(program.begin), portable.step_for_xla(program.step)
     replan, values = portable.for_xla(program.replan), portable.for_xla(program.values)
 
     def whole_run(inputs: Inputs) -> Rollout:

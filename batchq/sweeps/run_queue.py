@@ -14,7 +14,9 @@ from batchq.sweeps.compiled import EngineChoice
 from batchq.sweeps.task import Task
 from batchq.sweeps.variant import Variant
 
-SEEDS_TOGETHER = 16  # of a cell. They fill a kernel's lanes with runs of like length, and lie side by side in a file
+# Runs start in tiles of cells and seeds, one seed after another.
+SEEDS_TOGETHER = 16  # of a cell, which lie side by side in a file
+CELLS_TOGETHER = 16  # of a seed, which share its draws
 _RUNS_AT_A_TIME = 2**16
 
 
@@ -96,12 +98,14 @@ def across_cells(layout: Layout, cells: np.ndarray, is_wanted: np.ndarray) -> It
     """
     seeds = len(layout.seeds)
     together = min(SEEDS_TOGETHER, 2 ** int(math.log2(max(1, seeds // 4))))
-    total = math.ceil(seeds / together) * together * cells.size
+    in_a_round = together * cells.size
+    total = math.ceil(seeds / together) * in_a_round
     for first in range(0, total, _RUNS_AT_A_TIME):
-        order = np.arange(first, min(first + _RUNS_AT_A_TIME, total))
-        turn, within = np.divmod(order, together)
-        round_number, cell_number = np.divmod(turn, cells.size)
-        positions = round_number * together + within
+        round_number, in_round = np.divmod(np.arange(first, min(first + _RUNS_AT_A_TIME, total)), in_a_round)
+        tile, in_tile = np.divmod(in_round, together * CELLS_TOGETHER)
+        first_cell = tile * CELLS_TOGETHER
+        seed_in_tile, cell_in_tile = np.divmod(in_tile, np.minimum(CELLS_TOGETHER, cells.size - first_cell))
+        positions = round_number * together + seed_in_tile
         exists = positions < seeds
-        run_cells, positions = cells[cell_number[exists]], positions[exists]
+        run_cells, positions = cells[(first_cell + cell_in_tile)[exists]], positions[exists]
         yield layout.block((run_cells * seeds + positions)[is_wanted[run_cells, positions]])

@@ -1,4 +1,4 @@
-"""What a worker does with a task: it calls the engine again and again, and closes windows in between."""
+"""What a worker does with a task: it calls the engine again and again, and plans and reads tables in between."""
 
 import math
 import threading
@@ -8,14 +8,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from batchq.engines.base import BlockState
 from batchq.step import divergence
 from batchq.step.faults import LEARNER_FAULTS, FirstFault
+from batchq.step.program import Limit
 from batchq.step.sampler import MAX_STEPS
 from batchq.step.step import Run
+from batchq.step.windows import Window
 from batchq.store.block import Block
 from batchq.sweeps.budget import DEFAULT_STEP_LIMIT
 from batchq.sweeps.compiled import BlockFunctions, CompiledVariant
-from batchq.sweeps.curves import Curves
 from batchq.sweeps.task import Listener, Status, Task, TaskResult
 
 CALL_SECONDS = 0.2  # calls to the engine grow to about this long, so that progress and Ctrl-C are prompt
@@ -42,105 +44,145 @@ def run_task(
 
 
 class RunningBlock:
-    """The runs of a task, while an engine has them. Its arrays are padded by repeating the last run."""
+    """The runs of a task, while an engine has them. If that needs a fixed size, the last run is repeated."""
 
     def __init__(self, compiled: CompiledVariant, functions: BlockFunctions, task: Task) -> None:
         self._variant, self._engine, self._functions = compiled.variant, compiled.engine, functions
         self._budget, self._program = self._variant.budget, self._variant.program
-        self._count, self._size = len(task.runs), task.size
+        self._count = len(task.runs)
+        self._size = task.size if self._engine.has_fixed_size else self._count
         self._padded_rows = np.minimum(np.arange(self._size), self._count - 1)
         self._runs = task.runs[self._padded_rows]
 
     def start(self, paused: Block) -> None:
         """The `paused` runs go on from where they were, and the others take their first state."""
-        self._inputs = jax.device_put(self._variant.inputs(self._runs), self._functions.staging_device)
+        self._inputs = self._variant.inputs(self._runs)
+        if self._engine.has_fixed_size:
+            self._inputs = jax.device_put(self._inputs, self._functions.staging_device)
         if len(paused) == self._count:
             paused = paused[self._padded_rows]
-        self._run = self._first_state(paused)
-        self._seen = _on_host(self._run)
-        self._curves = Curves(self._variant.columns, self._size, paused)
+
+        curves = {name: column.empty(self._size) for name, column in self._variant.columns.items() if column.is_curve}
+        window = Window._make(np.zeros((len(Window._fields), self._size), np.int64))
         self._next_plan = np.full(self._size, self._program.replan_every or MAX_STEPS + 1)
-        self._next_plan[: len(paused)] = paused.state.get("next_plan", 0)
+        if paused:
+            for name, curve in curves.items():
+                curve[: len(paused)] = paused.variables[name]
+            for name, counts in window._asdict().items():
+                counts[: len(paused)] = paused.state[f"window/{name}"]
+            self._next_plan[: len(paused)] = paused.state["next_plan"]
+        by_engine = {name: curves.pop(name) for name in self._variant.engine_curves}
+        self._readings = curves
+        self._set_state(BlockState(self._first_run(paused), window, by_engine))
+
         self._is_finished = np.zeros(self._size, bool)
         if not self._budget.is_lockstep:  # then the padding can stand still
             self._is_finished[self._count :] = True
 
-    def _first_state(self, paused: Block) -> Run:
+    def _first_run(self, paused: Block) -> Run:
         shapes, structure = jax.tree.flatten(self._program.shapes)
         if not paused:
-            first: Run = self._functions.begin(self._inputs)
-            return first
-        leaves = [paused.state[f"run/{index}"].view(shape.dtype) for index, shape in enumerate(shapes)]
+            return self._functions.begin(self._inputs)
+        leaves = [np.array(paused.state[f"run/{index}"]).view(shape.dtype) for index, shape in enumerate(shapes)]
         if len(paused) < self._size:
             fresh = jax.tree.leaves(self._functions.begin(self._inputs))
             leaves = [
                 np.concatenate([old, np.asarray(new)[len(old) :]]) for old, new in zip(leaves, fresh, strict=True)
             ]
-        restored: Run = jax.tree.unflatten(structure, jax.device_put(leaves, self._functions.staging_device))
+        restored: Run = jax.tree.unflatten(structure, leaves)
         return restored
 
+    def _set_state(self, state: BlockState) -> None:
+        """`_seen` and `_window` are copies of its small parts, in NumPy."""
+        self._state = state
+        self._seen: Run = jax.tree.map(np.array, state.run._replace(state=None, memory=None, sums={}, visits=None))
+        self._window = np.array(state.window.number)
+
     def advance(self) -> None:
-        """One call to the engine. A run stops at the end of its window, or where it is to plan."""
-        segments = self._whole_windows()
-        window_end = self._budget.limit(self._curves.window + max(len(segments) - 1, 0))
-        stop_time = np.where(self._is_finished, 0, np.minimum(window_end.time, self._next_plan))
-        self._call_engine(window_end._replace(time=stop_time), segments)
+        """One call to the engine. A run stops where it is to plan, and where its table is to be read."""
+        window_before = self._window
+        self._call_engine()
         self._raise_first_fault()
 
-        is_at_the_end = self._is_finished | self._budget.is_used_up(self._seen)
-        is_waiting = self._replan_together(is_at_the_end)
-        has_windows_left = self._curves.window < self._budget.ends.size
-        is_due = window_end.reached(self._seen) & has_windows_left & ~is_waiting & ~self._is_finished
-        if is_due.any():
-            due = np.flatnonzero(is_due)
-            self._run = self._run._replace(sums=self._curves.close(due, self._seen, self._read_tables(due)))
+        is_at_the_end = self._is_finished | self._budget.limit.reached(self._seen)
+        is_to_be_read = (self._window > window_before) & bool(self._readings)
+        is_waiting = self._replan_together(is_at_the_end, is_to_be_read)
+        if is_to_be_read.any():
+            self._read_tables(np.flatnonzero(is_to_be_read))
         self._is_finished = is_at_the_end & ~is_waiting
 
-    def _whole_windows(self) -> list[int]:
-        """The lengths of the windows that one call can pass through, since no one needs the tables in between."""
-        needs_tables = self._functions.replan or self._functions.snapshots or self._variant.readers
-        if needs_tables or not self._budget.is_lockstep:
-            return []
-        now = self._seen.time[0]
-        ends = self._budget.ends[self._curves.window[0] :][: self._engine.max_segments]
-        return np.diff(ends[ends <= now + self._functions.steps_a_call], prepend=now).tolist()
-
-    def _call_engine(self, limit: Any, segments: list[int]) -> None:
+    def _call_engine(self) -> None:
         functions, before = self._functions, self._seen.time
+        limit = self._limit()
+        moving = self._size if self._engine.has_fixed_size else np.count_nonzero(~limit.reached(self._seen))
+        moving = max(moving, self._engine.multiple)  # fewer runs than lanes take no less time
+        most_steps = math.ceil(functions.work_a_call / moving)
+
         started_at = time.perf_counter()
-        segments = segments or [min(functions.steps_a_call, max(0, (limit.time - before).max()))]
-        *at_earlier_windows, self._run = functions.advance(self._inputs, self._run, limit, segments)
-        for run in at_earlier_windows:
-            self._curves.close(np.arange(self._size), run, {})
-        self._seen = _on_host(self._run)
+        limit = limit._replace(time=np.minimum(limit.time, before + most_steps))
+        self._set_state(functions.advance(self._inputs, self._state, limit))
 
-        steps = int((self._seen.time - before).max())
-        if 2 * steps > functions.steps_a_call:
-            growth = min(16, CALL_SECONDS / (time.perf_counter() - started_at))
-            functions.steps_a_call = math.ceil(steps * growth)
+        steps = self._seen.time - before
+        if 2 * steps.max() > most_steps:
+            work = (
+                steps.max() * moving
+                if self._engine.has_fixed_size
+                else max(steps.sum(), steps.max() * self._engine.multiple)
+            )
+            functions.work_a_call = math.ceil(work * min(16, CALL_SECONDS / (time.perf_counter() - started_at)))
 
-    def _replan_together(self, is_at_the_end: np.ndarray) -> np.ndarray:
-        """Runs wait for each other at a plan, so that the block pays for it once. Gives those that still wait."""
+    def _limit(self) -> Limit:
+        end = self._budget.limit
+        stop_time = np.where(self._is_finished, 0, np.minimum(end.time, self._next_plan))
+        stop_episodes = np.full(self._size, end.episodes)
+        if self._readings:
+            stop = stop_time if self._budget.is_lockstep else stop_episodes
+            np.minimum(stop, self._budget.ends_and_never[self._window], out=stop)
+        return Limit(stop_time, stop_episodes)
+
+    def _replan_together(self, is_at_the_end: np.ndarray, is_to_be_read: np.ndarray) -> np.ndarray:
+        """Runs wait for each other at a plan, so that the block pays for it once. Gives those that still wait.
+
+        A table that is to be read cannot wait.
+        """
         is_waiting = (self._seen.time == self._next_plan) & ~self._is_finished
-        if self._functions.replan and is_waiting.any() and (is_waiting | is_at_the_end).all():
-            self._run = self._run._replace(memory=self._functions.replan(self._inputs, self._run, is_waiting))
+        if is_waiting.any() and ((is_waiting | is_at_the_end).all() or (is_waiting & is_to_be_read).any()):
+            run = self._state.run
+            memory = self._functions.replan(self._inputs, run, is_waiting)
+            self._state = self._state._replace(run=run._replace(memory=memory))
             self._next_plan[is_waiting] += self._program.replan_every
             return np.zeros(self._size, bool)
         return np.asarray(is_waiting)
 
     def _tables(self) -> np.ndarray:
-        return np.asarray(self._functions.values(self._inputs, self._run.memory))
+        return self._functions.values(self._inputs, self._state.run.memory)
 
-    def _read_tables(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """What the snapshots and the exact recorders make of some runs' tables."""
+    def _read_tables(self, rows: np.ndarray) -> None:
+        """For some runs that have just closed a window, what the snapshots and the exact recorders make of them."""
+        tables = self._tables()
         readings: dict[str, np.ndarray] = {}
-        if self._functions.snapshots:
-            snapshots = self._functions.snapshots(self._inputs, self._run.memory)
+        if self._variant.recording.snapshots:
+            snapshots = self._functions.snapshots(self._inputs, tables)
             readings |= {name: np.asarray(values)[rows] for name, values in snapshots.items()}
         if self._variant.readers:
-            tables, positions = self._tables()[rows], self._variant.positions(self._runs[rows])
-            readings |= {name: read(tables, positions) for name, read in self._variant.readers.items()}
-        return readings
+            positions = self._variant.positions(self._runs[rows])
+            readings |= {name: read(tables[rows], positions) for name, read in self._variant.readers.items()}
+
+        closed = self._window[rows] - 1
+        has_fault = self._seen.fault.code[rows] != 0
+        for name, values in readings.items():
+            self._readings[name][rows, closed] = values
+            self._readings[name][rows[has_fault], closed[has_fault]] = np.nan
+
+    def _curves(self) -> dict[str, np.ndarray]:
+        """With blanks for the windows that have not closed."""
+        curves = {name: np.asarray(curve) for name, curve in self._state.curves.items()} | self._readings
+        if self._window.min() < self._budget.ends.size:
+            is_open = np.arange(self._budget.ends.size) >= self._window[:, None]
+            for name, curve in curves.items():
+                curves[name] = curve = np.require(curve, requirements="W")
+                curve[is_open] = self._variant.columns[name].missing
+        return curves
 
     def _raise_first_fault(self) -> None:
         fault = self._seen.fault
@@ -159,6 +201,8 @@ class RunningBlock:
         Minus infinity may be how a learner masks.
         """
         functions, earned = self._functions, self._seen.earned
+        if tables.max() <= divergence.MARGIN and tables.min() >= -divergence.MARGIN:
+            return np.zeros(len(tables), bool)
         is_lost = ~(tables < np.inf)
         if is_lost.any():
             is_lost &= np.isfinite(functions.values(self._inputs, functions.begin(self._inputs).memory))
@@ -189,11 +233,16 @@ class RunningBlock:
         if not (runs := self._runs[rows]):
             return runs
         seen, tables = self._seen, self._tables()
-        totals = {"v": tables, "visits": self._run.visits, "diverged": self._diverged(tables), "steps_run": seen.time}
+        totals = {
+            "v": tables,
+            "visits": self._state.run.visits,
+            "diverged": self._diverged(tables),
+            "steps_run": seen.time,
+        }
         if seen.episodes:
             totals |= {"episodes_run": seen.episodes.finished, "truncations": seen.episodes.truncated}
         wanted = {name: np.asarray(values) for name, values in totals.items() if name in self._variant.columns}
-        variables = {name: values[rows] for name, values in (self._curves.arrays | wanted).items()}
+        variables = {name: values[rows] for name, values in (self._curves() | wanted).items()}
         variables["mean_reward"] = np.where(seen.fault.code[rows], np.nan, seen.earned[rows] / seen.time[rows])
         if "q" in self._variant.columns:
             variables["q"] = self._variant.mark_forbidden(tables[rows], runs)
@@ -203,18 +252,13 @@ class RunningBlock:
         rows = _selection(~self._is_finished[: self._count])
         if not (runs := self._runs[rows]):
             return runs
-        state = {f"run/{index}": np.asarray(leaf) for index, leaf in enumerate(jax.tree.leaves(self._run))}
-        state |= self._curves.state | {"next_plan": self._next_plan, "used": self._budget.used(self._seen)}
-        variables = self._curves.arrays | {"steps_run": self._seen.time}
+        state = {f"run/{index}": np.asarray(leaf) for index, leaf in enumerate(jax.tree.leaves(self._state.run))}
+        state |= {f"window/{name}": np.asarray(counts) for name, counts in self._state.window._asdict().items()}
+        state |= {"next_plan": self._next_plan, "used": self._budget.used(self._seen)}
+        variables = self._curves() | {"steps_run": self._seen.time}
         return Block(self._runs.cells, self._runs.seeds, variables, state)[rows]
 
 
 def _selection(flags: np.ndarray) -> np.ndarray | slice:
     """The rows that are flagged. If that is all of them it is a slice, which copies nothing."""
     return slice(flags.size) if flags.all() else np.flatnonzero(flags)
-
-
-def _on_host(run: Run) -> Run:
-    """A copy of the small parts of a block, in NumPy."""
-    small: Run = jax.tree.map(np.array, run._replace(state=None, memory=None, visits=None))
-    return small

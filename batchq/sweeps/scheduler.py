@@ -71,6 +71,7 @@ class Scheduler:
         while True:
             raise_if_signalled()
             self._progress.warn_if_stuck()
+            self._progress.warn_if_slow([run_queue.choice for run_queue, _ in self._running.values()])
             self._keep_workers_busy()
             if not self._running:
                 return

@@ -11,13 +11,14 @@ import numpy as np
 from batchq.api.errors import BatchqError, Fault
 from batchq.api.learner import Transition
 from batchq.api.world import World
+from batchq.engines.base import Job
 from batchq.exact import masks
 from batchq.step import own_code
 from batchq.step.faults import FirstFault
 from batchq.step.mistakes import explaining_mistakes
 from batchq.step.program import Inputs, Program, step_limit, trace_program
 from batchq.step.purity import check_pure
-from batchq.step.step import Rules, example_transition
+from batchq.step.step import Rules, transition_shapes
 from batchq.step.threefry import key_of
 from batchq.store.block import Block
 from batchq.store.layout import Column
@@ -69,6 +70,26 @@ class Variant:
         results = sum(column.nbytes for column in self.columns.values())
         return 2 * state + 256 * self.program.addresses.size + results
 
+    @property
+    def engine_curves(self) -> dict[str, Column]:
+        """The curves that come from a run's sums. The others are read from its table."""
+        read = {*self.recording.snapshots, *self.readers}
+        return {name: column for name, column in self.columns.items() if column.is_curve and name not in read}
+
+    def job(self, runs_a_thread: int) -> Job:
+        budget = self.budget
+        numbers, _ = self.program.split(self.group.leaves)
+        return Job(
+            self.program,
+            lockstep=budget.is_lockstep,
+            ends=budget.ends_and_never,
+            max_steps=budget.limit.time,
+            runs_a_thread=runs_a_thread,
+            min_steps=budget.total,
+            cells=self.cells.size,
+            swept=tuple(bool(np.ptp(values.view(np.uint64))) for values in numbers),
+        )
+
     def positions(self, block: Block) -> np.ndarray:
         """Of a block's cells, among the variant's."""
         return np.searchsorted(self.cells, block.cells)
@@ -119,7 +140,7 @@ class Variant:
             terms = [recorder.function(transition) for recorder in recording.sums.values()]
             return terms + [recorder.function(table) for recorder in recording.snapshots.values()]
 
-        traced = fingerprint(read, example_transition(program.world, program.rules), _table_shape(program))
+        traced = fingerprint(read, transition_shapes(program.world, program.rules), program.table)
         exact = [recorder.identity(self.group) for recorder in recording.exact.values()]
         return traced._replace(digest=digest([traced.digest, exact]))
 
@@ -147,14 +168,9 @@ def trace_variant(grid: Grid, budget: Budget, recording: Recording, index: int) 
             "an ending nor a step limit: give steps instead, or set max_episode_steps"
         )
 
-    table = _table_shape(program)
+    table = program.table
     columns = recording.columns(program, budget)
     for name, snapshot in recording.snapshots.items():
         check_pure(f"The recorder {name!r}", snapshot.function, snapshot.function, table)
     readers = exact_metrics.readers(recording.exact, group, table.shape, limit)
     return Variant(grid, budget, recording, index, group, program, columns, readers)
-
-
-def _table_shape(program: Program) -> jax.ShapeDtypeStruct:
-    shape: jax.ShapeDtypeStruct = jax.eval_shape(program.values, program.inputs, program.shapes.memory)
-    return shape

@@ -1,5 +1,7 @@
 """Reading and rewriting traced functions."""
 
+import itertools
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple, cast
@@ -15,31 +17,44 @@ Apply = Callable[[JaxprEqn, list[Any]], Sequence[Any]]
 Rule = Callable[..., Any]
 """`rule(site, *operands)` computes an equation's result another way, or returns NotImplemented."""
 
-_CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
+CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
 """Primitives that only call a jaxpr, and the parameter that holds it."""
 _CONTROL_FLOW = ("scan", "while", "cond")
+_PACKAGE = f"{PurePath(__file__).parents[1]}{os.sep}"
+_STEP = f"{_PACKAGE}step{os.sep}step.py"
+_FRAMES = 10  # that are searched for a user's
 
 
 def interpret(closed: ClosedJaxpr, arguments: Sequence[Any], apply: Apply, caller: Any = None) -> list[Any]:
     """Evaluate a jaxpr on values of any kind, with `apply` for each equation. Calls are inlined."""
+    values = arguments_of(closed, arguments)
+    evaluate(closed.jaxpr.eqns, values, apply, caller)
+    return read(values, closed.jaxpr.outvars)
+
+
+def arguments_of(closed: ClosedJaxpr, arguments: Sequence[Any]) -> dict[Var, Any]:
+    """The values that a jaxpr starts with."""
     jaxpr = closed.jaxpr
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
+    return dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
 
-    def read(atoms: Sequence[Var | Literal]) -> list[Any]:
-        return [_literal(atom) if isinstance(atom, Literal) else values[atom] for atom in atoms]
 
-    for eqn in jaxpr.eqns:
+def evaluate(equations: Sequence[JaxprEqn], values: dict[Var, Any], apply: Apply, caller: Any = None) -> None:
+    """Add the results of some equations to `values`."""
+    for eqn in equations:
         # Inside one of JAX's own functions, the user's line is the one that called it.
-        line = caller if caller and not place_of(eqn) else eqn.source_info.traceback
+        line = caller if caller and not source_info_util.summarize(eqn.source_info) else eqn.source_info.traceback
         results: Sequence[Any]
-        if eqn.primitive.name in _CALLS:
-            callee = eqn.params[_CALLS[eqn.primitive.name]]
-            results = interpret(callee, read(eqn.invars), apply, line)
+        if eqn.primitive.name in CALLS:
+            callee = eqn.params[CALLS[eqn.primitive.name]]
+            results = interpret(callee, read(values, eqn.invars), apply, line)
         else:
             with source_info_util.user_context(line):
-                results = apply(eqn, read(eqn.invars))
+                results = apply(eqn, read(values, eqn.invars))
         values.update(zip(eqn.outvars, results, strict=True))
-    return read(jaxpr.outvars)
+
+
+def read(values: dict[Var, Any], atoms: Sequence[Var | Literal]) -> list[Any]:
+    return [_literal(atom) if isinstance(atom, Literal) else values[atom] for atom in atoms]
 
 
 def aval_of(atom: Var | Literal) -> ShapedArray:
@@ -112,20 +127,19 @@ def rewritten(function: Callable, rules: Mapping[str, Rule]) -> Callable:
     return wrapped
 
 
-def always_false(function: Callable, *arguments: Any) -> bool:
-    """Whether a function with one bool result ignores its arguments and returns False."""
-    closed = jax.make_jaxpr(function)(*arguments)
+def always_false(closed: ClosedJaxpr, position: int) -> bool:
+    """Whether one of a jaxpr's results, a bool, is False and does not depend on the arguments."""
     varying, computed = object(), object()  # a value that depends on the arguments, and one that does not
 
     def apply(eqn: JaxprEqn, operands: list[Any]) -> list[Any]:
         depends_on_arguments = any(x is varying for x in operands)
         return [varying if depends_on_arguments else computed] * len(eqn.outvars)
 
-    (result,) = interpret(closed, [varying] * len(closed.in_avals), apply)
+    result = interpret(closed, [varying] * len(closed.in_avals), apply)[position]
     if result is computed:
         zeros = [np.zeros(aval.shape, aval.dtype) for aval in closed.in_avals]
         with jax.ensure_compile_time_eval():
-            (result,) = jax.jit(jaxpr_as_fun(closed))(*zeros)
+            result = jax.jit(lambda *arguments: jaxpr_as_fun(closed)(*arguments)[position])(*zeros)
     return result is not varying and not result
 
 
@@ -144,6 +158,11 @@ def used_arguments(function: Callable, *arguments: Any) -> set[int]:
 
 
 def place_of(eqn: JaxprEqn) -> str:
-    """Where an equation was written, as " at file:line", if known. Results store it, so it names no folder."""
-    summary = source_info_util.summarize(eqn.source_info)
-    return f" at {PurePath(summary).name}" if summary else ""
+    """Where an equation was written, as " at file:line", if known. Results store it, so it names no folder.
+
+    If a user's code called ours, it is the user's line.
+    """
+    frames = source_info_util.summarize(eqn.source_info, num_frames=_FRAMES).splitlines()[::-1]
+    inside_step = list(itertools.takewhile(lambda frame: not frame.startswith(_STEP), frames))
+    by_user = [frame for frame in inside_step if not frame.startswith(_PACKAGE)]
+    return f" at {PurePath((by_user or frames)[0]).name}" if frames else ""

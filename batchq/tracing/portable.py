@@ -6,7 +6,7 @@ an order that depends on the block's size, merges `a * b + c` into one rounding,
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -42,17 +42,45 @@ def explicit(function: Callable) -> Callable:
     return rewritten(function, _on_floats(rules) | {"dot_general": _dot_general})
 
 
-def for_xla(function: Callable) -> Callable:
+def step_for_xla(function: Callable) -> Callable:
     """`explicit(function)`, written so that XLA finds nothing to merge, regroup or reorder."""
+    stricter: dict[str, Rule] = {
+        "mul": lambda site, x, y: _never_fused(site.bind(x, y)),
+        **{name: _kept_apart(_in_order()[name]) for name in ("reduce_sum", "reduce_prod", "cumsum")},
+    }
+    return _for_xla(function, stricter)
+
+
+def for_xla(function: Callable) -> Callable:
+    """The same, for code that only XLA ever runs, such as a run's start.
+
+    It may round a product that cannot be NaN together with a sum, and merge a sum of sums. Stored runs began so.
+    """
+    return _for_xla(function, {})
+
+
+def _in_order() -> dict[str, Rule]:
+    return {
+        "reduce_sum": _left_to_right(lax.add, -0.0),
+        "reduce_prod": _left_to_right(lax.mul, 1.0),
+        "reduce_max": _left_to_right(lax.max, -np.inf),  # the order decides between 0 and -0
+        "reduce_min": _left_to_right(lax.min, np.inf),
+        "cumsum": _short_cumsum,
+    }
+
+
+def _kept_apart(rule: Rule) -> Rule:
+    return lambda site, x: _unfused(rule(site, x))
+
+
+def _for_xla(function: Callable, stricter: dict[str, Rule]) -> Callable:
     rules: dict[str, Rule] = {
         "add": _rounded_alone,
         "sub": _rounded_alone,
         "mul": _rounded_alone,
         "convert_element_type": lambda site, x: _rounded_alone(site, x) if x.dtype == np.float64 else NotImplemented,
-        "reduce_sum": _left_to_right(lax.add, -0.0),
-        "reduce_prod": _left_to_right(lax.mul, 1.0),
-        "reduce_max": _left_to_right(lax.max, -np.inf),  # the order decides between 0 and -0
-        "reduce_min": _left_to_right(lax.min, np.inf),
+        **_in_order(),
+        **stricter,
     }
     of_any_type: dict[str, Rule] = {
         "div": _exact_division,
@@ -77,6 +105,13 @@ def _unfused(x: Array) -> Array:
     return lax.select(x == x, x, lax.full_like(x, np.nan))
 
 
+def _never_fused(x: Array) -> Array:
+    """Like `_unfused`, even where the compiler knows that `x` is not NaN. It is compared with one NaN, of any sign."""
+    bits = lax.bitcast_convert_type(x, f"uint{8 * x.dtype.itemsize}")
+    one_nan = np.array(np.inf, x.dtype).view(bits.dtype) + 1
+    return lax.select(bits + bits == one_nan * 2, lax.full_like(x, np.nan), x)
+
+
 def _rounded_alone(site: Site, *operands: Array) -> Array:
     return _unfused(site.bind(*operands))
 
@@ -95,13 +130,19 @@ def _exact_remainder(site: Site, x: Array, y: Array) -> Array:
 
 
 def _left_to_right(combine: Callable, identity: float) -> Rule:
+    return lambda site, x: _reduce_in_order(x, combine, identity, site.params["axes"])
+
+
+def _reduce_in_order(x: Array, combine: Callable, identity: float, axes: Sequence[int]) -> Array:
     """A reduction that XLA does not recognise, and so cannot reorder."""
+    reduced: Array = lax.reduce(x, np.array(identity, x.dtype), lambda a, b: _unfused(combine(a, b)), axes)
+    return reduced
 
-    def rule(site: Site, x: Array) -> Array:
-        initial = np.array(identity, x.dtype)
-        return lax.reduce(x, initial, lambda a, b: _unfused(combine(a, b)), site.params["axes"])
 
-    return rule
+def _short_cumsum(site: Site, x: Array) -> Array:
+    """Along the last axis, as `explicit` leaves it."""
+    terms = jnp.where(np.tri(x.shape[-1], dtype=bool), x[..., None, :], -0.0)
+    return _reduce_in_order(terms, lax.add, -0.0, [x.ndim])
 
 
 def _divide(site: Site, x: Array, y: Array) -> Array:
@@ -162,10 +203,10 @@ def _cumsum(site: Site, x: Array) -> Array:
 
 
 def _running_sum(x: Array) -> Array:
-    """Along the last axis, in pieces. Adding -0.0 changes nothing, and a compiler knows it."""
+    """Along the last axis, in short pieces. Adding -0.0 changes nothing, and a compiler knows it."""
     *batch, size = x.shape
     if size <= _PIECE:
-        return _sum(jnp.where(np.tri(size, dtype=bool), x[..., None, :], -0.0))
+        return lax.cumsum(x, len(batch))
     padding = [(0, 0)] * len(batch) + [(0, -size % _PIECE)]
     padded = jnp.pad(x, padding, constant_values=-0.0)
     pieces = _running_sum(padded.reshape(*batch, -1, _PIECE))

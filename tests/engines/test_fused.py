@@ -62,7 +62,7 @@ def test_every_built_in_pair_lowers(world, x64):
     for learner in ONE_STEP:
         schedule = {"alpha": Linear()} if isinstance(learner, TD0) else {"epsilon": Linear()}
         program = trace_program(world, learner.replace(**schedule), rules)
-        kernel = lower_loop(loop_of(program, lockstep=False), Target(1))
+        kernel, _ = lower_loop(loop_of(program, lockstep=False), Target(1))
         assert all(slot.is_table for slot in kernel.carried if slot.size > 10), "tables must stay in RAM"
 
 
@@ -114,6 +114,19 @@ def test_values_that_decay_to_nothing_are_the_same_too():
     assert_engines_agree(Barren(), QLearning(alpha=0.9, gamma=0.1, initial_q=1), seeds=4, steps=1000, windows=1)
 
 
+class Shifted(Corridor):
+    def step(self, state, action, chance):
+        products = state.astype(float) / 10 - 0.5 + (chance.uniform() * 0.2 - 0.1)
+        return bq.Step(chance.integer(4), products + chance.normal((3, 3)).sum(axis=1).sum())
+
+
+def test_xla_merges_neither_a_product_that_cannot_be_nan_nor_a_sum_of_sums():
+    assert_engines_agree(Shifted(), QLearning(), seeds=4, steps=500)
+    result = bq.sweep(Shifted(), QLearning(), seeds=4, steps=500)
+    with jax.enable_x64(True):
+        np.testing.assert_array_equal(bq.rollout(Shifted(), QLearning(), seed=1, steps=500).q, result.q[1])
+
+
 class Sorted(Corridor):
     def step(self, state, action, chance):
         return bq.Step(state, jnp.sort(chance.uniform(3))[0])
@@ -130,9 +143,9 @@ def test_auto_says_which_engine_and_why():
 
 def test_it_compiles_for_64_bit_arm(x64):
     program = trace_program(MemoryTrack(), Sarsa(alpha=VisitDecay()), Rules(np.float64))
-    kernel = lower_loop(loop_of(program, lockstep=False), Target(16))
     arm = cpu.Machine("aarch64-unknown-linux-gnu")
-    module, machine = arm.optimise(cpu.module_text(kernel, arm))
+    kernel, text = lower_loop(loop_of(program, lockstep=True), arm.target(16))
+    module, machine = arm.optimise(cpu.module_text(kernel, text, arm))
     assembly = machine.emit_assembly(module).lower()
     assert "fpcr" in assembly and "fmul" in assembly and "fmla" not in assembly and "fmadd" not in assembly
 

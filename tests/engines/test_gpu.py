@@ -75,7 +75,7 @@ def test_the_ptx_assembles_and_rounds_every_operation(world, learner):
     for architecture in ("sm_80", "sm_90"):
         registers, spilt = gpu_check.assemble(ptx, architecture)
         print(architecture, registers, "registers,", spilt, "bytes spilt")
-        assert spilt == 0 or hasattr(learner, "lam")  # traces keep a whole table in registers
+        assert spilt == 0
 
 
 @pytest.mark.slow
@@ -86,8 +86,8 @@ def test_several_devices_share_the_blocks():
         used, together, advance = set(), threading.Barrier(3, timeout=60), RunningBlock.advance
         def advance_and_record(block):
             advance(block)
-            if not block._run.memory.q.devices() <= used:
-                used.update(block._run.memory.q.devices())
+            if not block._state.run.memory.q.devices() <= used:
+                used.update(block._state.run.memory.q.devices())
                 together.wait()
         def run(**options):
             return bq.sweep(bq.worlds.Track(), bq.learners.Sarsa(), seeds=4000, steps=50, **options)

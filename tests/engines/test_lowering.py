@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from lowered import GENERIC, HOST, assert_same_bits, by_xla, check, fused
+from lowered import AVX2, GENERIC, HOST, assert_same_bits, by_xla, check, fused
 
 from batchq.engines.base import Unsupported
 from batchq.engines.fused.arithmetic import RULES
@@ -39,6 +39,7 @@ def pairs(dtype):
 def elementwise(x, y):
     kind = x.dtype.kind
     both = [lax.eq, lax.ne, lax.lt, lax.le, lax.gt, lax.ge, lax.max, lax.min, lambda x, y: lax.clamp(x, y, x)]
+    both += [lax.le_to_p.bind, lax.lt_to_p.bind] if kind != "b" else []
     one = []
     if kind != "b":
         both += [lax.add, lax.sub, lax.mul, lax.div, lax.rem]
@@ -57,15 +58,30 @@ def elementwise(x, y):
     if kind in "if":
         one += [lax.abs]
     if kind == "f":
-        one += [lax.floor, lax.ceil, lax.sqrt, lax.is_finite, lax.round, jnp.round]
+        one += [lax.floor, lax.ceil, lax.sqrt, lax.is_finite, lax.round, jnp.round, lax.sin, lax.cos]
     one += [lambda x, to=to: lax.convert_element_type(x, to) for to in TYPES]
     return [f(x, y) for f in both] + [f(x) for f in one] + [lax.select(x < y, x, y)]
 
 
-@pytest.mark.parametrize("machine", [HOST, GENERIC], ids=["host", "generic"])
+@pytest.mark.parametrize("machine", [HOST, AVX2, GENERIC], ids=["host", "avx2", "generic"])
 @pytest.mark.parametrize("dtype", TYPES)
 def test_elementwise(dtype, machine):
     check(elementwise, *pairs(dtype), machine=machine)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_sin_cos_and_tanh_have_the_bits_of_xla(dtype):
+    random = np.random.default_rng(0)
+    x = np.concatenate([edges(dtype), random.normal(size=4000) * 10.0 ** random.integers(-5, 3, 4000)]).astype(dtype)
+    check(lambda x: [jnp.sin(x), jnp.cos(x), jnp.tanh(x)], x)
+
+
+@pytest.mark.parametrize("size", [5, 300])
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_searchsorted(size, side):
+    edges_of_bins = np.linspace(-3, 3, size)
+    x = np.concatenate([edges("float64"), edges_of_bins, np.random.default_rng(0).normal(size=50)])
+    check(lambda x: [jnp.searchsorted(edges_of_bins, x, side), jnp.digitize(x, edges_of_bins)], x)
 
 
 def folds(x):
@@ -126,7 +142,13 @@ def test_those_tests_reach_every_rule():
         return [None] * len(eqn.outvars)
 
     grid = np.zeros((2, 3), "int32")
-    for function, *arguments in [(elementwise, 1, 1), (elementwise, 1.0, 1.0), (folds, grid), (rearranged, grid)]:
+    for function, *arguments in [
+        (elementwise, 1, 1),
+        (elementwise, 1.0, 1.0),
+        (lax.tanh, 1.0),
+        (folds, grid),
+        (rearranged, grid),
+    ]:
         interpret(jax.make_jaxpr(function)(*arguments), arguments, record)
     assert {*RULES, *FOLDS, *REARRANGEMENTS} <= seen
 
@@ -217,9 +239,9 @@ def test_the_rewritten_arithmetic_is_still_right_and_has_the_same_bits_in_both_e
 @pytest.mark.parametrize(
     ("step", "reason"),
     [
-        (lambda i, q: q * 2, "a use of all the entries, on a table of 600 entries"),
+        (lambda i, q: lax.cummax(q), "a use of all the entries, on a table of 600 entries"),
         (lambda i, q: q.at[i].set(jnp.sort(q[:3])[0]), "sort at .*test_lowering.py.*no rule"),
-        (lambda i, q: q.at[i].set(jnp.tanh(q[0])), "tanh at"),
+        (lambda i, q: q.at[i].set(jnp.arctan(q[0])), "atan at"),
         (lambda i, q: q.at[i].apply(jnp.negative), "a function applied to entries"),
         (lambda i, q: lax.fori_loop(0, i, lambda k, x: x.at[k].add(q[0]), q), "before a loop that writes"),
         (lambda i, q: lax.fori_loop(0, i, lambda k, x: x.at[k].add(1), q).at[0].set(q[0]), "before a loop that writes"),

@@ -4,32 +4,57 @@ import jax
 import numpy as np
 
 from batchq.engines.fused import cpu
-from batchq.engines.fused.kernel import Target, lower_loop, trace_loop
+from batchq.engines.fused.kernel import lower_loop
+from batchq.engines.fused.loop import trace_loop
+from batchq.step.windows import NEVER
 from batchq.tracing import portable
 from batchq.tracing.compiling import jit
 
 HOST = cpu.Machine.host()
 GENERIC = cpu.Machine(HOST.triple)
+AVX2 = cpu.Machine(HOST.triple, "x86-64-v3", "+avx2") if HOST.instructions != "other" else GENERIC
 
 
-def loop_of(step, fixed, carry):
+def loop_of(step, fixed, carry, data=()):
+    """Of `carry = step(data, fixed, carry, time)`, in lockstep and with no curves."""
     one_run = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), (fixed, carry))
+    count = jax.ShapeDtypeStruct((), np.int64)
 
-    def step_without_draws(data, fixed, carry, words):
-        return step(fixed, carry)
+    def with_counts(data, fixed, state):
+        time, window, carry = state
+        return time + 1, window, step(data, fixed, carry, time)
 
-    return trace_loop(step_without_draws, lambda *_: np.zeros(0, "uint32"), None, *one_run)
+    def counts(state):
+        return state[0], state[0], state[1]
+
+    return trace_loop(
+        with_counts, lambda *_: False, lambda state: (state, {}), counts, data, one_run[0], (count, count, one_run[1])
+    )
 
 
-def fused(step, fixed, carry, steps=1, lanes=16, machine=HOST, **target):
-    kernel = lower_loop(loop_of(step, fixed, carry), Target(lanes, **target))
+def launched(loop, target, machine, fixed, carry, order, stops, start=0):
+    """The carry after a call for each of the times in `stops`."""
+    kernel, text = lower_loop(loop, target)
+    launcher = cpu.CpuLauncher(kernel, cpu.object_code(cpu.module_text(kernel, text, machine), machine))
+    shared = launcher.share(loop.data, np.array([NEVER]), NEVER)
     leaves, structure = jax.tree.flatten(carry)
-    (after,) = cpu.compile_kernel(kernel, machine)(jax.tree.leaves(fixed), leaves, [steps])
-    return jax.tree.unflatten(structure, after)
+    runs = len(leaves[0])
+    state = [np.full(runs, start), np.zeros(runs, int), *map(np.array, leaves)]
+    for stop in stops:
+        limits = [np.full(runs, stop)] * 2
+        state, _ = launcher(shared, jax.tree.leaves(fixed), limits, state, [], order(kernel.target))
+    return jax.tree.unflatten(structure, state[2:])
+
+
+def fused(step, fixed, carry, steps=1, runs=16, machine=HOST, **changes):
+    """Of `carry = step(fixed, carry)`, with this many `runs` in the kernel at a time."""
+    loop = loop_of(lambda data, fixed, carry, time: step(fixed, carry), fixed, carry)
+    target = machine.target(runs)._replace(**changes)
+    return launched(loop, target, machine, fixed, carry, lambda _: np.arange(len(jax.tree.leaves(carry)[0])), [steps])
 
 
 def by_xla(step, fixed, carry, steps=1):
-    advance = jit(jax.vmap(portable.for_xla(step)))
+    advance = jit(jax.vmap(portable.step_for_xla(step)))
     for _ in range(steps):
         carry = advance(fixed, carry)
     return carry

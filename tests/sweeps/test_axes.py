@@ -88,7 +88,7 @@ def test_learners_with_different_grids_make_a_config_dimension(tmp_path):
     assert bq.load(tmp_path / "flat.nc").identical(result)
 
 
-def test_a_grid_is_traced_and_compiled_as_often_as_one_run(caplog):
+def test_a_grid_is_traced_and_compiled_as_often_as_one_run(caplog, empty_cache):
     traces = []
 
     class Counted(Corridor):
@@ -101,12 +101,14 @@ def test_a_grid_is_traced_and_compiled_as_often_as_one_run(caplog):
         caplog.clear()
         with jax.log_compiles():
             sweep(world, learner, engine="scan", **options)
-        return len(traces), caplog.text.count("Finished XLA compilation of jit(_advance)")
+        return len(traces), caplog.text.count("Finished XLA compilation of jit(on_leaves)")
 
     draws = bq.Axis("config", np.linspace(0, 1, 500))
     grid = Counted(slip=[0, 0.1]), ExpectedSarsa(alpha=draws, epsilon=draws, gamma=[0.5, 1])
     # One trace to survey the step, two to see that it is pure, one for its fingerprint, and one to compile it.
-    assert cost(Counted(), ExpectedSarsa(), seeds=1) == cost(*grid, seeds=3, steps=50, windows=7) == (5, 1)
+    # What is compiled is a run's start, and its steps.
+    assert cost(*grid, seeds=3, steps=50, windows=7) == (5, 2)
+    assert cost(Counted(), ExpectedSarsa(), seeds=1) == (3, 2), "the same code is not checked again"
 
 
 def test_post_init_sees_every_cell():

@@ -73,7 +73,7 @@ def test_the_last_runs_are_shared_among_idle_threads():
 
 
 def test_regrouped_runs_resume_and_leave_no_stale_checkpoints(tmp_path):
-    run = functools.partial(bq.sweep, RAGGED, Sarsa(), seeds=70, episodes=12, windows=4)
+    run = functools.partial(bq.sweep, RAGGED, Sarsa(), seeds=300, episodes=12, windows=4)
     whole, out = run(), tmp_path / "a.nc"
     for threads in (3, 1):
         with small_blocks(32), stopped_after(7):

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from batchq.engines.base import Unsupported
 from batchq.engines.fused.ir import BOOL, Builder, Vector
+from batchq.engines.fused.tanh import tanh
 
 ElementwiseRule = Callable[..., Vector]
 """`rule(builder, *vectors, **parameters)`."""
@@ -19,7 +20,7 @@ def _by_kind(x: Vector, signed: str, unsigned: str, floating: str = "") -> str:
 
 
 def _flush_to_zero(ir: Builder, x: Vector) -> Vector:
-    if not ir.flush:
+    if not ir.on_gpu:
         return x
     is_subnormal = ir.compare("olt", ir.call("fabs", x), float(np.finfo(x.dtype).tiny))
     signed_zero = ir.call("copysign", ir.constant(0, x.dtype), x)
@@ -55,17 +56,52 @@ def _extreme(name: str) -> ElementwiseRule:
             return functools.reduce(functools.partial(ir.call, intrinsic), xs)
 
         # Plain comparisons, with the sign and NaN put right once at the end: half the work of llvm.maximum.
-        remaining = list(xs)
+        def better(x: Vector, y: Vector) -> Vector:
+            return ir.select(ir.compare(beats, x, y), x, y)
+
+        *remaining, last = xs
         while len(remaining) > 1:
             x, y, *rest = remaining
-            remaining = [*rest, ir.select(ir.compare(beats, x, y), x, y)]
+            remaining = [*rest, better(x, y)]
+        plain = better(remaining[0], last) if remaining else last  # so it is NaN if the last one is
         bits = [bitcast(ir, x, f"i{dtype.itemsize}") for x in xs]
         signs = functools.reduce(functools.partial(ir.op, combine_signs), bits)
-        pairs = zip(xs[::2], (*xs[1::2], xs[-1]), strict=False)
-        pair_has_nan = [ir.compare("uno", x, y) for x, y in pairs]
-        extreme = ir.call("copysign", remaining[0], bitcast(ir, signs, dtype))
-        has_nan = functools.reduce(functools.partial(ir.op, "or"), pair_has_nan)
-        return ir.select(has_nan, np.nan, extreme)
+        pair_has_nan = [ir.compare("uno", x, y) for x, y in zip(xs[::2], xs[1::2], strict=False)]
+        has_nan = functools.reduce(functools.partial(ir.op, "or"), pair_has_nan, ir.constant(False, BOOL))
+        return exact_extreme(ir, plain, signs, has_nan)
+
+    return rule
+
+
+def exact_extreme(ir: Builder, plain: Vector, signs: Vector, has_nan: Vector) -> Vector:
+    """From the result of plain comparisons, the bits whose top one is its true sign, and whether NaN was met."""
+    all_ones_if_nan = ir.select(has_nan, -1, bitcast(ir, plain, signs.dtype))  # which is a NaN
+    but_for_the_sign = bitcast(ir, all_ones_if_nan, plain.dtype)
+    exact = ir.call("copysign", but_for_the_sign, bitcast(ir, signs, plain.dtype))
+    ir.note_equal(exact, but_for_the_sign)
+    return exact
+
+
+def _in_total_order(name: str) -> ElementwiseRule:
+    """A comparison as a sort makes it: -0 is less than 0, and NaN lies beyond the infinity of its sign."""
+
+    def as_integer(ir: Builder, x: Vector) -> Vector:
+        if x.dtype.kind != "f":
+            return x
+        bits = bitcast(ir, x, f"i{x.dtype.itemsize}")
+        is_negative = ir.compare("slt", bits, 0)
+        return ir.select(is_negative, ir.op("xor", bits, np.iinfo(bits.dtype).max), bits)
+
+    return lambda ir, x, y: RULES[name](ir, as_integer(ir, x), as_integer(ir, y))
+
+
+def _from_c_library(name: str) -> ElementwiseRule:
+    """XLA calls the same function."""
+
+    def rule(ir: Builder, x: Vector) -> Vector:
+        if ir.on_gpu:
+            raise Unsupported("a function of the C library, which this device does not have")
+        return ir.call(name, x)
 
     return rule
 
@@ -91,7 +127,7 @@ def _rem(ir: Builder, x: Vector, y: Vector) -> Vector:
         is_by_zero = ir.compare("eq", y, 0)
         remainder = ir.op(_by_kind(x, "srem", "urem"), x, _safe_divisor(ir, x, y))
         return ir.select(is_by_zero, x, remainder)
-    if ir.flush:
+    if ir.on_gpu:
         raise Unsupported("a remainder of floats, which this device does not compute exactly")
     return ir.op("frem", x, y)
 
@@ -150,6 +186,11 @@ def convert(ir: Builder, x: Vector, new_dtype: DTypeLike) -> Vector:
 def _float_to_integer(ir: Builder, x: Vector, dtype: np.dtype) -> Vector:
     """It saturates, and NaN gives 0."""
     limits = np.iinfo(dtype)
+    if dtype == np.uint32 and x.dtype == np.float64 and not ir.on_gpu:  # AVX2 has no instruction for this
+        x = ir.select(ir.compare("ogt", x, 0), x, ir.constant(0, x.dtype))
+        x = ir.select(ir.compare("olt", x, limits.max), x, ir.constant(limits.max, x.dtype))
+        in_low_bits = ir.op("fadd", ir.call("floor", x), 2.0**52)
+        return ir.cast("trunc", bitcast(ir, in_low_bits, np.int64), dtype)
     whole = ir.cast("fptosi" if dtype.kind == "i" else "fptoui", x, dtype)
     whole = ir.select(ir.compare("oge", x, float(limits.max)), limits.max, whole)
     if dtype.kind == "u":
@@ -190,6 +231,9 @@ RULES: dict[str, ElementwiseRule] = {
     "square": lambda ir, x: ir.op("mul", x, x),
     "integer_pow": _integer_pow,
     "sqrt": lambda ir, x: ir.call("sqrt", x),
+    "sin": _from_c_library("sin"),
+    "cos": _from_c_library("cos"),
+    "tanh": tanh,
     "floor": lambda ir, x: ir.call("floor", x),
     "ceil": lambda ir, x: ir.call("ceil", x),
     "round": lambda ir, x, rounding_method: ir.call("roundeven" if rounding_method else "round", x),
@@ -202,6 +246,8 @@ RULES: dict[str, ElementwiseRule] = {
     "le": _comparison("sle", "ule", "ole"),
     "gt": _comparison("sgt", "ugt", "ogt"),
     "ge": _comparison("sge", "uge", "oge"),
+    "lt_to": _in_total_order("lt"),
+    "le_to": _in_total_order("le"),
     "is_finite": lambda ir, x: ir.compare("olt", ir.call("fabs", x), np.inf),
     "select_n": _select_n,
     "and": lambda ir, x, y: ir.op("and", x, y),

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,17 +12,29 @@ from batchq.engines.base import Unsupported
 from batchq.engines.fused.arithmetic import RULES
 from batchq.engines.fused.ir import Builder, Vector
 
+MAX_VECTORS = 512  # in one array
+
 Ints = tuple[int, ...]
 FoldRule = Callable[..., np.ndarray]
 """`rule(builder, array, **parameters)`."""
 
 
-def map_entries(function: Callable[..., Vector], *arrays: np.ndarray) -> np.ndarray:
+def check_size(shape: Sequence[int]) -> None:
+    if math.prod(shape) > MAX_VECTORS:
+        raise Unsupported(f"an array of {math.prod(shape):,} entries, in a use that needs them all in registers")
+
+
+def map_entries(function: Callable[..., Any], *arrays: np.ndarray) -> np.ndarray:
     """`function` of the arrays' entries, with broadcasting."""
     broadcast = np.broadcast(*arrays)
     result = np.empty(broadcast.size, object)
     result[:] = [function(*entries) for entries in broadcast]
     return result.reshape(broadcast.shape)
+
+
+def as_array(x: Vector) -> np.ndarray:
+    """With no axes."""
+    return np.array(x, object)
 
 
 def flat_indices(shape: Ints) -> np.ndarray:
@@ -63,6 +75,7 @@ REARRANGEMENTS: dict[str, Callable[..., Any]] = {
     "split": lambda x, sizes, axis: np.split(x, np.cumsum(sizes)[:-1], axis),
     "tile": lambda x, reps: np.tile(x, reps),
     "transpose": lambda x, permutation: x.transpose(permutation),
+    "reshape": lambda x, new_sizes, dimensions: x.transpose(dimensions).reshape(new_sizes),
     "rev": lambda x, dimensions: np.flip(x, dimensions) if dimensions else x,
     "iota": lambda dtype, shape, dimension: np.indices(shape, dtype)[dimension],
 }

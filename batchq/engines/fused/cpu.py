@@ -1,16 +1,21 @@
 """A kernel as machine code for this CPU."""
 
+import contextlib
 import ctypes
-import functools
+import math
 import threading
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
 
 from batchq.engines.base import Unsupported
-from batchq.engines.fused.kernel import Kernel, Slot
-from batchq.engines.fused.launch import Launcher, laid_out
+from batchq.engines.fused.ir import InstructionSet
+from batchq.engines.fused.kernel import Kernel, Slot, Target
+from batchq.engines.fused.launch import Launcher, laid_out, view
+from batchq.engines.fused.masks import WORDS_IN_A_REGISTER
+from batchq.engines.fused.memory import CACHE_LINE
 
 # XLA treats subnormal floats as zero, and so must we. For each family of CPU: the code that saves the control
 # word in %mode and turns flushing on, and the code that puts the control word back.
@@ -32,23 +37,54 @@ _FLUSH_TO_ZERO = {
         "call void @llvm.aarch64.set.fpcr(i64 %mode)",
     ),
 }
+# Each lane whose run has reached its limit takes the next in %order. When there is none, it repeats another lane's.
 _WRAPPER = """
-define void @advance_all({pointers}, i64 %runs, ptr %lengths, i64 %segments) {{
+define void @advance_all({parameters}, ptr %scratch, ptr %order, i64 %count) {{
 entry:
+  %lanes = alloca [{lanes} x i32], align 64
   {enter}
-  br label %group
-group:
-  %first = phi i64 [0, %entry], [%next_first, %group]
-  call void @segments({pointers}, i64 %runs, ptr %lengths, i64 %segments, i64 %first)
-  %next_first = add i64 %first, {lanes}
-  %more_runs = icmp slt i64 %next_first, %runs
-  br i1 %more_runs, label %group, label %done
+  br label %refill
+refill:
+  %running = phi i64 [0, %entry], [%still_running, %advance]
+  %next = phi i64 [0, %entry], [%next_after, %advance]
+  %has_next = icmp slt i64 %next, %count
+  %has_running = icmp ne i64 %running, 0
+  %has_work = or i1 %has_next, %has_running
+  br i1 %has_work, label %find_spare, label %done
+find_spare:
+  %running_lane = call i64 @llvm.cttz(i64 %running, i1 false)
+  %in_running_lane = getelementptr i32, ptr %lanes, i64 %running_lane
+  %first_new = getelementptr i32, ptr %order, i64 %next
+  %spare = select i1 %has_running, ptr %in_running_lane, ptr %first_new
+  br label %one_lane
+one_lane:
+  %lane = phi i64 [0, %find_spare], [%next_lane, %one_lane]
+  %next_before = phi i64 [%next, %find_spare], [%next_after, %one_lane]
+  %own = getelementptr i32, ptr %lanes, i64 %lane
+  %bits = lshr i64 %running, %lane
+  %keeps = trunc i64 %bits to i1
+  %is_left = icmp slt i64 %next_before, %count
+  %takes = select i1 %keeps, i1 false, i1 %is_left
+  %new = getelementptr i32, ptr %order, i64 %next_before
+  %other = select i1 %takes, ptr %new, ptr %spare
+  %source = select i1 %keeps, ptr %own, ptr %other
+  %run = load i32, ptr %source
+  store i32 %run, ptr %own
+  %taken = zext i1 %takes to i64
+  %next_after = add i64 %next_before, %taken
+  %next_lane = add i64 %lane, 1
+  %more_lanes = icmp slt i64 %next_lane, {lanes}
+  br i1 %more_lanes, label %one_lane, label %advance
+advance:
+  %still_running = call i64 @advance({parameters}, ptr %scratch, ptr %lanes)
+  br label %refill
 done:
   {leave}
   ret void
 }}
-attributes #0 = {{ noinline nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" {tuning} }}
+attributes #0 = {{ noinline nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" }}
 """
+MOST_RUNS = 32  # in a kernel at a time. More gain a few percent, and take twice as long to compile
 LOCK = threading.Lock()  # LLVM has one context
 
 
@@ -72,16 +108,27 @@ class Machine(NamedTuple):
         return self.triple.partition("-")[0].replace("arm64", "aarch64")
 
     @property
-    def keeps_order(self) -> bool:
-        """Whether instructions stay in the order that we wrote. That is a fifth quicker with 32 wide registers."""
-        return "+avx512f" in self.features
+    def instructions(self) -> InstructionSet:
+        features = self.features.split(",")
+        if {"+avx512f", "+avx512vl", "+avx512dq"} <= set(features):
+            return "avx512"
+        return "avx2" if "+avx2" in features else "other"
 
-    def optimise(self, text: str) -> tuple[llvm.ModuleRef, llvm.TargetMachine]:
-        """An LLVM module, and the machine to generate its code for."""
+    def target(self, runs: int) -> Target:
+        """For this many runs at a time. Fewer than `MOST_RUNS` get a narrower kernel, which takes a step sooner."""
+        runs = min(MOST_RUNS, 2 ** math.ceil(math.log2(runs)))
+        lanes = min(runs, WORDS_IN_A_REGISTER.get(self.instructions, 8))
+        return Target(lanes, runs // lanes, self.instructions)
+
+    def target_machine(self) -> llvm.TargetMachine:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         target = llvm.Target.from_triple(self.triple)
-        machine = target.create_target_machine(self.cpu, self.features, jit=self.family != "nvptx64")
+        return target.create_target_machine(self.cpu, self.features, jit=self.family != "nvptx64")
+
+    def optimise(self, text: str) -> tuple[llvm.ModuleRef, llvm.TargetMachine]:
+        """An LLVM module, and the machine to generate its code for."""
+        machine = self.target_machine()
         module = llvm.parse_assembly(text)
         module.triple = self.triple
         module.data_layout = str(machine.target_data)
@@ -93,57 +140,68 @@ class Machine(NamedTuple):
         return module, machine
 
 
-def module_text(kernel: Kernel, machine: Machine) -> str:
-    """The kernel, and `@advance_all`, which takes every group of lanes through it."""
+def module_text(kernel: Kernel, text: str, machine: Machine) -> str:
+    """A kernel's code, and `@advance_all`, which takes any number of runs through it."""
     enter, leave = _FLUSH_TO_ZERO[machine.family]
-    return kernel.text + _WRAPPER.format(
-        pointers=", ".join(kernel.pointers),
-        lanes=kernel.lanes,
+    return text + _WRAPPER.format(
+        parameters=kernel.parameters,
+        lanes=kernel.target.runs,
         enter=enter,
         leave=leave,
-        tuning='"tune-cpu"="x86-64-v4"' if machine.keeps_order else "",
     )
 
 
-@functools.lru_cache(maxsize=32)
-def machine_code(text: str, machine: Machine) -> llvm.ExecutionEngine:
-    """Compile a module. Its functions live as long as the result does."""
+def object_code(text: str, machine: Machine) -> bytes:
+    with LOCK, _without_sinking():
+        module, target_machine = machine.optimise(text)
+        return bytes(target_machine.emit_object(module))
+
+
+@contextlib.contextmanager
+def _without_sinking() -> Iterator[None]:
+    """LLVM would move instructions past a rare branch, away from the rest of their group. That costs a tenth.
+
+    Its options are the whole process's, and numba may be using it too.
+    """
+    llvm.set_option("", "-instcombine-code-sinking=false")
+    llvm.set_option("", "-disable-machine-sink=true")
+    try:
+        yield
+    finally:
+        llvm.set_option("", "-instcombine-code-sinking=true")
+        llvm.set_option("", "-disable-machine-sink=false")
+
+
+def load(code: bytes) -> llvm.ExecutionEngine:
+    """Object code for this machine. Its functions live as long as the result does."""
     with LOCK:
-        code = llvm.create_mcjit_compiler(*machine.optimise(text))
-        llvm.set_option("", "-enable-misched=false" if machine.keeps_order else "-enable-misched=true")
-        try:
-            code.finalize_object()
-        finally:
-            llvm.set_option("", "-enable-misched=true")  # the option is the whole process's
-    return code
+        loaded = llvm.create_mcjit_compiler(llvm.parse_assembly(""), Machine.host().target_machine())
+        loaded.add_object_file(llvm.ObjectFileRef.from_data(code))
+        loaded.finalize_object()
+    return loaded
 
 
 class CpuLauncher(Launcher[np.ndarray]):
     """Calls release the GIL, so threads run blocks side by side."""
 
-    def __init__(self, kernel: Kernel, code: llvm.ExecutionEngine) -> None:
-        super().__init__(kernel, kernel.shared)
-        self._code = code  # which keeps the function alive
-        pointer, number = ctypes.c_void_p, ctypes.c_int64
-        signature = ctypes.CFUNCTYPE(None, *[pointer] * len(kernel.pointers), number, pointer, number)
-        self._function = signature(code.get_function_address("advance_all"))
+    def __init__(self, kernel: Kernel, code: bytes) -> None:
+        super().__init__(kernel)
+        self._loaded = load(code)  # which keeps the function alive
+        n_parameters = kernel.parameters.count("%") + 3
+        signature = ctypes.CFUNCTYPE(None, *[ctypes.c_uint64] * n_parameters)
+        self._function = signature(self._loaded.get_function_address("advance_all"))
 
-    def _allocate(self, array: np.ndarray, rows: int | None = None) -> np.ndarray:
+    def _allocate(self, array: np.ndarray) -> np.ndarray:
         return array
 
     def _address(self, allocation: np.ndarray) -> int:
         return allocation.ctypes.data
 
-    def _table(self, slot: Slot, leaf: Any) -> tuple[np.ndarray, np.ndarray]:
-        base = getattr(leaf, "base", None)
-        shape = (1, *slot.layout(len(leaf)))
-        is_laid_out = isinstance(base, np.ndarray) and base.shape == shape and base.dtype == slot.dtype
-        table = leaf.base if is_laid_out else laid_out(slot, leaf)
-        return table, slot.view(table[0])
+    def _resident(self, slot: Slot, leaf: Any) -> tuple[np.ndarray, np.ndarray]:
+        rows = laid_out(slot, leaf)
+        return rows, view(slot, rows)
 
-    def _launch(self, pointers: list[int], runs: int, lengths: int, segments: int) -> None:
-        self._function(*pointers, runs, lengths, segments)
-
-
-def compile_kernel(kernel: Kernel, machine: Machine) -> CpuLauncher:
-    return CpuLauncher(kernel, machine_code(module_text(kernel, machine), machine))
+    def _launch(self, arguments: list[int], order: np.ndarray) -> None:
+        scratch = np.empty(self.kernel.scratch_bytes + CACHE_LINE, np.uint8)
+        aligned = scratch.ctypes.data + -scratch.ctypes.data % CACHE_LINE
+        self._function(*arguments, aligned, order.ctypes.data, order.size)

@@ -11,20 +11,23 @@ import numpy as np
 from batchq.api.errors import BatchqError
 from batchq.engines.fused.cpu import LOCK, Machine
 from batchq.engines.fused.kernel import Kernel, Slot, Target
-from batchq.engines.fused.launch import Launcher, laid_out
+from batchq.engines.fused.launch import Launcher, laid_out, view
 
 THREADS = 64  # in a CUDA thread block. Few, so that a few thousand runs still spread over the whole GPU
-_SMALL_TABLE = 128  # entries
-# The driver compiles this PTX for the GPU at hand.
-_NVPTX = Machine("nvptx64-nvidia-cuda", "sm_70", "+ptx70")
+TARGET = Target(lanes=1, instructions="gpu")
+NVPTX = Machine("nvptx64-nvidia-cuda", "sm_70", "+ptx70")
+"""The driver compiles this PTX for the GPU at hand."""
 
-ONE_THREAD = """
-define internal void @one_thread({pointers}, i64 %runs, ptr %lengths, i64 %segments, i64 %first) #0 {{
+_ONE_THREAD = """
+define internal void @one_thread({parameters}, ptr %all_scratch, ptr %order, i64 %count, i64 %thread) #0 {{
 entry:
-  %inside = icmp slt i64 %first, %runs
+  %inside = icmp slt i64 %thread, %count
   br i1 %inside, label %run, label %done
 run:
-  call void @segments({pointers}, i64 %runs, ptr %lengths, i64 %segments, i64 %first)
+  %lanes = getelementptr i32, ptr %order, i64 %thread
+  %scratch_before = mul i64 %thread, {scratch_bytes}
+  %scratch = getelementptr i8, ptr %all_scratch, i64 %scratch_before
+  %running = call i64 @advance({parameters}, ptr %scratch, ptr %lanes)
   br label %done
 done:
   ret void
@@ -32,27 +35,27 @@ done:
 attributes #0 = {{ alwaysinline nounwind }}
 """
 _ENTRY = """
-define ptx_kernel void @advance_all({pointers}, i64 %runs, ptr %lengths, i64 %segments) {{
+define ptx_kernel void @advance_all({parameters}, ptr %scratch, ptr %order, i64 %count) {{
   %block = call i32 @llvm.nvvm.read.ptx.sreg.ctaid.x()
-  %thread = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()
+  %in_block = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()
   %before = mul i32 %block, {threads}
-  %index = add i32 %before, %thread
-  %first = zext i32 %index to i64
-  call void @one_thread({pointers}, i64 %runs, ptr %lengths, i64 %segments, i64 %first)
+  %index = add i32 %before, %in_block
+  %thread = zext i32 %index to i64
+  call void @one_thread({parameters}, ptr %scratch, ptr %order, i64 %count, i64 %thread)
   ret void
 }}
 """
 
 
-def target(largest_leaf: int) -> Target:
-    """Neighbouring threads often read the same entry of a small table, so those entries lie side by side."""
-    return Target(lanes=1, runs_last=largest_leaf <= _SMALL_TABLE, flush=True)
+def one_thread(kernel: Kernel, text: str) -> str:
+    """A kernel's code, and `@one_thread`, which takes one run of the order through it."""
+    return text + _ONE_THREAD.format(parameters=kernel.parameters, scratch_bytes=kernel.scratch_bytes)
 
 
-def ptx(kernel: Kernel) -> str:
-    wrapper = (ONE_THREAD + _ENTRY).format(pointers=", ".join(kernel.pointers), threads=THREADS)
+def ptx(kernel: Kernel, text: str) -> str:
+    entry = _ENTRY.format(parameters=kernel.parameters, threads=THREADS)
     with LOCK:
-        module, machine = _NVPTX.optimise(kernel.text + wrapper)
+        module, machine = NVPTX.optimise(one_thread(kernel, text) + entry)
         return machine.emit_assembly(module)
 
 
@@ -99,14 +102,16 @@ class Gpu:
         module = self.call("cuModuleLoadData", image.ctypes.data)
         return self.call("cuModuleGetFunction", module, name.encode())
 
-    def upload(self, array: np.ndarray, rows: int | None = None) -> "GpuArray":
-        """Allocate space for an array, and copy all of it or only its first `rows`."""
-        address = int(self.call("cuMemAlloc", max(array.nbytes, 1)))
-        uploaded = GpuArray(self, address, array.shape, array.dtype)
-        weakref.finalize(uploaded, self.call, "cuMemFree", address).atexit = False
-        n_bytes = array[:rows].nbytes
-        if n_bytes:
-            self.call("cuMemcpyHtoD", address, array.ctypes.data, n_bytes)
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype) -> "GpuArray":
+        address = int(self.call("cuMemAlloc", max(math.prod(shape) * dtype.itemsize, 1)))
+        allocated = GpuArray(self, address, shape, dtype)
+        weakref.finalize(allocated, self.call, "cuMemFree", address).atexit = False
+        return allocated
+
+    def upload(self, array: np.ndarray) -> "GpuArray":
+        uploaded = self.allocate(array.shape, array.dtype)
+        if array.nbytes:
+            self.call("cuMemcpyHtoD", uploaded.address, array.ctypes.data, array.nbytes)
         return uploaded
 
     def launch(self, function: object, threads: int, arguments: list[int]) -> None:
@@ -136,7 +141,7 @@ class GpuArray:
 
 @dataclass(frozen=True, eq=False)
 class GpuTable:
-    """A block's table, which stays on the GPU until someone reads it."""
+    """A block's table or curve, which stays on the GPU until someone reads it."""
 
     slot: Slot
     allocation: GpuArray
@@ -150,30 +155,27 @@ class GpuTable:
         return self.runs
 
     def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
-        return self.slot.view(np.asarray(self.allocation)[0])
+        return view(self.slot, np.asarray(self.allocation))
 
 
 class GpuLauncher(Launcher[GpuArray]):
-    def __init__(self, kernel: Kernel, shared: list[GpuArray], gpu: Gpu, function: object) -> None:
-        super().__init__(kernel, shared)
+    def __init__(self, kernel: Kernel, code: str, gpu: Gpu) -> None:
+        super().__init__(kernel)
         self._gpu = gpu
-        self._function = function
+        self._function = gpu.load(code, "advance_all")
 
-    def _allocate(self, array: np.ndarray, rows: int | None = None) -> GpuArray:
-        return self._gpu.upload(array, rows)
+    def _allocate(self, array: np.ndarray) -> GpuArray:
+        return self._gpu.upload(array)
 
     def _address(self, allocation: GpuArray) -> int:
         return allocation.address
 
-    def _table(self, slot: Slot, leaf: Any) -> tuple[GpuArray, GpuTable]:
+    def _resident(self, slot: Slot, leaf: Any) -> tuple[GpuArray, GpuTable]:
         if not (isinstance(leaf, GpuTable) and leaf.slot == slot):
             leaf = GpuTable(slot, self._gpu.upload(laid_out(slot, leaf)), len(leaf))
         return leaf.allocation, leaf
 
-    def _launch(self, pointers: list[int], runs: int, lengths: int, segments: int) -> None:
-        self._gpu.launch(self._function, runs, [*pointers, runs, lengths, segments])
-
-
-def compile_kernel(kernel: Kernel, gpu: Gpu) -> GpuLauncher:
-    function = gpu.load(ptx(kernel), "advance_all")
-    return GpuLauncher(kernel, [gpu.upload(array) for array in kernel.shared], gpu, function)
+    def _launch(self, arguments: list[int], order: np.ndarray) -> None:
+        scratch = self._gpu.allocate((order.size, self.kernel.scratch_bytes), np.dtype(np.uint8))
+        uploaded = self._gpu.upload(order)
+        self._gpu.launch(self._function, order.size, [*arguments, scratch.address, uploaded.address, order.size])

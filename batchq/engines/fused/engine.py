@@ -1,81 +1,138 @@
 """The fused engine, as a sweep sees it."""
 
+import functools
 import math
 from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from batchq.engines.base import Advance, Engine
-from batchq.engines.fused import cpu, cuda
-from batchq.engines.fused.kernel import Kernel, Loop, Target, lower_loop, trace_loop
+from batchq.engines.base import Advance, BlockState, Engine, Job, Unsupported
+from batchq.engines.fused import cpu, cuda, groups, launch
+from batchq.engines.fused.kernel import Kernel, Target, lower_loop
 from batchq.engines.fused.launch import Launcher
+from batchq.engines.fused.loop import Loop, trace_loop
+from batchq.step import windows
 from batchq.step.program import Inputs, Limit, Program
 from batchq.step.sampler import as_words, word_pairs
 from batchq.step.step import Run
+from batchq.step.windows import Window
+from batchq.tracing import cache
+from batchq.tracing.fingerprints import digest
 
-LANES = 16  # beats 8 and 32, with AVX2 and with AVX-512
-_PAIRS_AT_ONCE = 4  # of random words. More would not fit in registers
+SHORT_JOB = 10**7  # steps for a thread. One kernel serves all such jobs, whatever their grid
+_KEY = (0, 1)  # where it lies among the leaves of a run's inputs
 
-_Fixed = tuple[Inputs, Limit | None]
-"""What stays the same for one run during a call. In lockstep there is no limit."""
-
-
-def _fixed(inputs: Inputs, limit: Limit, lockstep: bool) -> _Fixed:
-    return inputs._replace(arrays=()), None if lockstep else limit
+T = TypeVar("T")
+_Carry = tuple[Run, Window]
 
 
 def loop_of(program: Program, lockstep: bool) -> Loop:
     """Trace a program's step, with its random number generator inline."""
 
-    def step(arrays: tuple, fixed: _Fixed, run: Run, words: Array) -> Run:
-        inputs, _ = fixed
-        after, _ = program.step(inputs._replace(arrays=arrays), run, words)
-        return after
+    def step(arrays: tuple, inputs: Inputs, carry: _Carry) -> _Carry:
+        run, window = carry
+        # Pair by pair, so that few values are in registers at a time.
+        words = [as_words(word_pairs(inputs.key, run.time, where)) for where in program.addresses[:, None]]
+        after, _ = program.step(inputs._replace(arrays=arrays), run, jnp.concatenate([np.zeros(0, np.uint32), *words]))
+        return after, window
 
-    def draw(fixed: _Fixed, run: Run, ahead: Array) -> Array:
-        inputs, _ = fixed
-        n_parts = max(1, math.ceil(program.addresses.size / _PAIRS_AT_ONCE))
-        parts = np.array_split(program.addresses, n_parts)
-        return jnp.concatenate([as_words(word_pairs(inputs.key, run.time + ahead, part)) for part in parts])
+    def is_due(carry: _Carry, end: Array, max_steps: Array) -> Array:
+        return windows.is_due(*carry, end, max_steps, lockstep)
 
-    def is_short_of_limit(fixed: tuple[Inputs, Limit], run: Run) -> Array:
-        _, limit = fixed
-        return ~limit.reached(run)
+    def close(carry: _Carry) -> tuple[_Carry, dict]:
+        run, window, points = windows.close(*carry, lockstep)
+        return (run, window), points
 
-    time = program.shapes.time
-    fixed = _fixed(jax.tree.map(np.asarray, program.inputs), Limit(time, time), lockstep)
-    condition = None if lockstep else is_short_of_limit
-    return trace_loop(step, draw, condition, fixed, program.shapes, program.inputs.arrays)
+    def counts(carry: _Carry) -> tuple[Any, Any, Any]:
+        run, window = carry
+        return run.time, windows.progress(run, lockstep), window.number
+
+    fixed = jax.tree.map(np.asarray, program.inputs._replace(arrays=()))
+    carry = program.shapes, Window._make([program.shapes.time] * len(Window._fields))
+    return trace_loop(step, is_due, close, counts, program.inputs.arrays, fixed, carry)
+
+
+class _Compiler:
+    """Lowers a job's step for any target, unless the cache has it."""
+
+    def __init__(self, job: Job) -> None:
+        self._program, self._lockstep = job.program, job.lockstep
+
+    @functools.cached_property
+    def _loop(self) -> Loop:
+        return loop_of(self._program, self._lockstep)
+
+    def compiled(self, target: Target, machine: cpu.Machine, generate: Callable, load: Callable[[Kernel, Any], T]) -> T:
+        """`load(kernel, generate(kernel, text))`. Raises `Unsupported` if the step does not lower."""
+
+        def load_or_refuse(saved: tuple[Kernel, Any] | str) -> T | str:
+            return saved if isinstance(saved, str) else load(*saved)
+
+        program = self._program
+        key = cache.extended(program.key, "fused", self._lockstep, target, machine)
+        found = cache.find(key, load_or_refuse)
+        if found is None:  # a refusal names a line, and a kernel may hold numbers from the data
+            narrow_key = cache.extended(key, program.lines, digest(program.inputs.arrays))
+            found = cache.find(narrow_key, load_or_refuse)
+        if found is None:
+            try:
+                kernel, text = lower_loop(self._loop, target)
+            except Unsupported as error:
+                found = cache.keep(narrow_key, str(error), str(error))
+            else:
+                saved = kernel, generate(kernel, text)
+                found = cache.keep(narrow_key if kernel.has_folded_data else key, load(*saved), saved)
+        if isinstance(found, str):
+            raise Unsupported(found)
+        return found
 
 
 class _Fused(Engine):
     name = "fused"
+    has_fixed_size = False
 
-    def __init__(self, program: Program, lockstep: bool, kernel: Kernel) -> None:
-        self._cleared = program.cleared_leaves
-        self._lockstep = lockstep
-        self._kernel = kernel
-        self.multiple = kernel.lanes
-        entries_a_segment = sum(slot.size for slot in kernel.carried if not slot.is_table)
-        self.max_segments = 1 + 512 // entries_a_segment
+    def __init__(self, job: Job, kernel: Kernel) -> None:
+        self._job, self._kernel = job, kernel
+        self.multiple = kernel.target.runs
 
     def staging_device(self, device: jax.Device) -> jax.Device:
         return jax.local_devices(backend="cpu")[0]
 
+    def empty_run(self, runs: int) -> Run:
+        leaves, structure = jax.tree.flatten(self._job.program.shapes)
+        slots = self._kernel.carried[: len(leaves)]
+        empty: Run = jax.tree.unflatten(structure, [launch.empty(slot, runs) for slot in slots])
+        return empty
+
     @abstractmethod
-    def _compile_kernel(self, device: jax.Device) -> Launcher: ...
+    def _launchers(self, device: jax.Device) -> list[Launcher]:
+        """Those in which more lanes share a seed come first."""
 
-    def compile(self, inputs: Inputs, run: Run, device: jax.Device) -> Advance:
-        launch = self._compile_kernel(device)
+    def compile(self, inputs: Inputs, state: BlockState, device: jax.Device) -> Advance:
+        job, launchers = self._job, self._launchers(device)
+        targets = [launcher.kernel.target for launcher in launchers]
+        shared = [launcher.share(job.program.inputs.arrays, job.ends, job.max_steps) for launcher in launchers]
 
-        def advance(inputs: Inputs, run: Run, limit: Limit, segments: list[int]) -> list[Run]:
-            leaves, structure = jax.tree.flatten(run)
-            fixed = jax.tree.leaves(_fixed(inputs, limit, self._lockstep))
-            after_each_segment = launch(fixed, leaves, segments, self._cleared)
-            return [jax.tree.unflatten(structure, after) for after in after_each_segment]
+        def advance(inputs: Inputs, state: BlockState, limit: Limit) -> BlockState:
+            fixed = [np.asarray(leaf) for leaf in jax.tree.leaves(inputs._replace(arrays=()))]
+            limits = limit.time, limit.time if job.lockstep else limit.episodes
+            carry, carry_structure = jax.tree.flatten((state.run, state.window))
+            curves, curves_structure = jax.tree.flatten(state.curves)
+
+            runs = np.flatnonzero(~limit.reached(state.run))
+            seeds = fixed[0][runs].astype(np.uint64) << np.uint64(32) | fixed[1][runs]
+            for launcher, its_shared, order in zip(
+                launchers, shared, groups.arrange(runs, seeds, targets), strict=True
+            ):
+                if order.size:
+                    carry, curves = launcher(its_shared, fixed, limits, carry, curves, order)
+            run, window = jax.tree.unflatten(carry_structure, carry)
+            return BlockState(run, window, jax.tree.unflatten(curves_structure, curves))
 
         return advance
 
@@ -83,38 +140,43 @@ class _Fused(Engine):
 class FusedOnCpu(_Fused):
     largest_block = 2048
 
-    def __init__(self, program: Program, lockstep: bool, kernel: Kernel, machine: cpu.Machine) -> None:
-        super().__init__(program, lockstep, kernel)
-        self._machine = machine
+    def __init__(self, job: Job, launchers: list[Launcher]) -> None:
+        super().__init__(job, launchers[0].kernel)
+        self._on_this_cpu = launchers
 
     @classmethod
-    def lower(cls, program: Program, lockstep: bool, runs_a_thread: int) -> "FusedOnCpu":
-        """Raises `Unsupported` if the step does not lower.
+    def lower(cls, job: Job) -> "FusedOnCpu":
+        """Raises `Unsupported` if the step does not lower."""
+        machine, compiler = cpu.Machine.host(), _Compiler(job)
+        run_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(job.program.shapes))
+        target = machine.target(min(job.runs_a_thread, math.ceil(cls.block_bytes / run_bytes)))
+        targets = [target]
+        if job.lockstep and job.runs_a_thread * job.min_steps >= SHORT_JOB:
+            common = (*_KEY, *(len(_KEY) + number for number, is_swept in enumerate(job.swept) if not is_swept))
+            targets = [target._replace(sharing=n, common=common) for n in groups.sharings(job.cells, target.runs)]
 
-        Fewer runs for a thread than `LANES` get a narrower kernel, so that even they use every core.
-        """
-        machine = cpu.Machine.host()
-        lanes = min(LANES, 2 ** math.ceil(math.log2(runs_a_thread)))
-        return cls(program, lockstep, lower_loop(loop_of(program, lockstep), Target(lanes)), machine)
+        def generate(kernel: Kernel, text: str) -> bytes:
+            return cpu.object_code(cpu.module_text(kernel, text, machine), machine)
 
-    def _compile_kernel(self, device: jax.Device) -> Launcher:
-        return cpu.compile_kernel(self._kernel, self._machine)
+        return cls(job, [compiler.compiled(target, machine, generate, cpu.CpuLauncher) for target in targets])
+
+    def _launchers(self, device: jax.Device) -> list[Launcher]:
+        return self._on_this_cpu
 
 
 class FusedOnGpu(_Fused):
     largest_block = 2**20
 
-    def __init__(self, program: Program, lockstep: bool, kernel: Kernel, free_bytes: int) -> None:
-        super().__init__(program, lockstep, kernel)
+    def __init__(self, job: Job, kernel: Kernel, ptx: str, free_bytes: int) -> None:
+        super().__init__(job, kernel)
+        self._ptx = ptx
         self.block_bytes = free_bytes // 4  # JAX holds the rest of the GPU
-        self.max_segments = min(self.max_segments, 8)
 
     @classmethod
-    def lower(cls, program: Program, lockstep: bool, device: jax.Device) -> "FusedOnGpu":
+    def lower(cls, job: Job, device: jax.Device) -> "FusedOnGpu":
         """Raises `Unsupported` if the step does not lower."""
-        largest_leaf = max(leaf.size for leaf in jax.tree.leaves(program.shapes))
-        kernel = lower_loop(loop_of(program, lockstep), cuda.target(largest_leaf))
-        return cls(program, lockstep, kernel, cuda.Gpu.open(device.local_hardware_id).free_bytes())
+        kernel, ptx = _Compiler(job).compiled(cuda.TARGET, cuda.NVPTX, cuda.ptx, lambda *both: both)
+        return cls(job, kernel, ptx, cuda.Gpu.open(device.local_hardware_id).free_bytes())
 
-    def _compile_kernel(self, device: jax.Device) -> Launcher:
-        return cuda.compile_kernel(self._kernel, cuda.Gpu.open(device.local_hardware_id))
+    def _launchers(self, device: jax.Device) -> list[Launcher]:
+        return [cuda.GpuLauncher(self._kernel, self._ptx, cuda.Gpu.open(device.local_hardware_id))]

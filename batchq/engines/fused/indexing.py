@@ -7,7 +7,7 @@ bounds is ignored.
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import lax
@@ -15,9 +15,10 @@ from jax.extend.core import Jaxpr
 
 from batchq.engines.base import Unsupported
 from batchq.engines.fused.arithmetic import RULES, clamp, convert
-from batchq.engines.fused.arrays import Ints, map_entries
+from batchq.engines.fused.arrays import Ints, check_size, map_entries
+from batchq.engines.fused.formulas import LARGE, Entry, Fill, Formula, mapped
 from batchq.engines.fused.ir import INT32, INT64, Builder, Vector
-from batchq.engines.fused.tables import PendingWrite, Table, Value
+from batchq.engines.fused.tables import Value
 
 Mode = lax.GatherScatterMode
 _MAX_CANDIDATES = 1024  # along an axis. Only an array in registers needs them, and none is so large
@@ -38,6 +39,7 @@ class Box(NamedTuple):
     @classmethod
     def at(cls, ir: Builder, shape: Sequence[int], sizes: Sequence[int], starts: Sequence[Vector | int]) -> "Box":
         offset = ir.constant(0, INT32)
+        constant_offset = 0
         in_bounds = None
         distances = np.zeros((), int)
         candidates = np.zeros(1, int)
@@ -55,19 +57,30 @@ class Box(NamedTuple):
                 if not 0 <= start <= last_start:
                     in_bounds = ir.constant(False, bool)
                 start = int(min(max(start, 0), last_start))
-                if start:
-                    offset = ir.op("add", offset, start * stride)
+                constant_offset += start * stride
                 possible_starts = np.array([start])
             distances = distances[..., None] + stride * np.arange(size)
             candidates = (candidates[:_MAX_CANDIDATES, None] + stride * possible_starts).ravel()
-        return cls(offset, in_bounds, distances, candidates)
+        return cls(_plus(ir, offset, constant_offset), in_bounds, distances, candidates)
 
-    def read(self, ir: Builder, array: Value) -> np.ndarray:
+    @property
+    def is_long_row(self) -> bool:
+        size = self.distances.size
+        return size > LARGE and self.distances.flat[-1] == size - 1
+
+    def read(self, ir: Builder, array: Value) -> np.ndarray | Formula:
+        """A long row stays where it is."""
+        if self.is_long_row and not isinstance(array, np.ndarray):
+            return array.part(ir, self.offset, self.distances.shape)
+        return self.read_into_registers(ir, array)
+
+    def read_into_registers(self, ir: Builder, array: Value) -> np.ndarray:
+        check_size(self.distances.shape)
         distances = self.distances.ravel()
-        if isinstance(array, Table):
+        if not isinstance(array, np.ndarray):
             entries = []
             for row in _consecutive(distances):
-                entries += array.read(ir, self._offset_plus(ir, row[0]), row.size)
+                entries += array.read(ir, _plus(ir, self.offset, row[0]), row.size)
             return np.array(entries, object).reshape(self.distances.shape)
 
         first, *others = self.candidates
@@ -77,14 +90,19 @@ class Box(NamedTuple):
             values = map_entries(functools.partial(ir.select, is_here), array.ravel()[start + distances], values)
         return values.reshape(self.distances.shape)
 
-    def write(self, ir: Builder, array: Value, values: np.ndarray, mask: Vector | None) -> Value:
+    def write(self, ir: Builder, array: Value, values: np.ndarray | Formula, mask: Vector | None) -> Value:
+        if isinstance(values, Formula):
+            if self.is_long_row and not isinstance(array, np.ndarray):
+                return array.with_writes(ir, [Fill(self.offset, values, mask)])
+            values = in_registers(ir, values)
+
         distances, values = self.distances.ravel(), values.ravel()
-        if isinstance(array, Table):
+        if not isinstance(array, np.ndarray):
             writes = [
-                PendingWrite(self._offset_plus(ir, distance), value, mask)
+                Entry(_plus(ir, self.offset, distance), value, mask)
                 for distance, value in zip(distances, values, strict=True)
             ]
-            return array.with_writes(writes)
+            return array.with_writes(ir, writes)
 
         result = array.flatten()
         for start in self.candidates:
@@ -93,8 +111,24 @@ class Box(NamedTuple):
             result[indices] = map_entries(functools.partial(ir.select, is_here), values, result[indices])
         return result.reshape(array.shape)
 
-    def _offset_plus(self, ir: Builder, distance: int) -> Vector:
-        return ir.op("add", self.offset, int(distance)) if distance else self.offset
+
+def in_registers(ir: Builder, array: Value) -> np.ndarray:
+    if isinstance(array, np.ndarray):
+        return array
+    return Box.at(ir, array.shape, array.shape, [0] * len(array.shape)).read_into_registers(ir, array)
+
+
+def _plus(ir: Builder, offset: Vector, distance: int) -> Vector:
+    if offset.literal is not None:
+        return ir.constant(int(offset.literal) + distance, INT32)
+    return ir.op("add", offset, int(distance)) if distance else offset
+
+
+def _map(ir: Builder, function: Callable[..., Vector], *arrays: Any) -> np.ndarray | Formula:
+    """`function` of the entries of some arrays of one shape and dtype."""
+    if all(isinstance(array, Formula) for array in arrays):
+        return mapped(ir, function, arrays, arrays[0].dtype)
+    return map_entries(function, *(in_registers(ir, array) for array in arrays))
 
 
 def _consecutive(numbers: np.ndarray) -> list[np.ndarray]:
@@ -102,12 +136,12 @@ def _consecutive(numbers: np.ndarray) -> list[np.ndarray]:
     return np.split(numbers, np.flatnonzero(np.diff(numbers) != 1) + 1) if numbers.size else []
 
 
-def _dynamic_slice(ir: Builder, array: Value, *starts: np.ndarray, slice_sizes: Ints) -> np.ndarray:
+def _dynamic_slice(ir: Builder, array: Value, *starts: np.ndarray, slice_sizes: Ints) -> Value:
     box = Box.at(ir, array.shape, slice_sizes, [start.item() for start in starts])
     return box.read(ir, array)
 
 
-def _dynamic_update_slice(ir: Builder, array: Value, update: np.ndarray, *starts: np.ndarray) -> Value:
+def _dynamic_update_slice(ir: Builder, array: Value, update: np.ndarray | Formula, *starts: np.ndarray) -> Value:
     box = Box.at(ir, array.shape, update.shape, [start.item() for start in starts])
     return box.write(ir, array, update, mask=None)
 
@@ -134,19 +168,24 @@ def _gather(
     slice_sizes: Ints,
     mode: Mode,
     fill_value: float,
-) -> np.ndarray:
+) -> Value:
     def filled(in_bounds: Vector, x: Vector) -> Vector:
         return ir.select(in_bounds, x, ir.constant(fill_value, x.dtype))
 
+    def read(row: Ints) -> np.ndarray | Formula:
+        box = Box.at(ir, array.shape, slice_sizes, _starts(array, indices, row, dimension_numbers))
+        if mode == Mode.FILL_OR_DROP and box.in_bounds:
+            return map_entries(functools.partial(filled, box.in_bounds), box.read_into_registers(ir, array))
+        return box.read(ir, array)
+
     dropped_axes = (*dimension_numbers.collapsed_slice_dims, *dimension_numbers.operand_batching_dims)
     kept_sizes = [size for axis, size in enumerate(slice_sizes) if axis not in dropped_axes]
+    if indices.ndim == 1:
+        return read(()).reshape(kept_sizes)
+    check_size((*indices.shape[:-1], *kept_sizes))
     result = np.empty((*indices.shape[:-1], *kept_sizes), object)
     for row in np.ndindex(indices.shape[:-1]):
-        box = Box.at(ir, array.shape, slice_sizes, _starts(array, indices, row, dimension_numbers))
-        values = box.read(ir, array).reshape(kept_sizes)
-        if mode == Mode.FILL_OR_DROP and box.in_bounds:
-            values = map_entries(functools.partial(filled, box.in_bounds), values)
-        result[*row, ...] = values
+        result[*row, ...] = in_registers(ir, read(row)).reshape(kept_sizes)
     return np.moveaxis(result, range(indices.ndim - 1, result.ndim), dimension_numbers.offset_dims)
 
 
@@ -155,7 +194,7 @@ def _scatter(combine: str | None) -> Callable[..., Value]:
         ir: Builder,
         array: Value,
         indices: np.ndarray,
-        updates: np.ndarray,
+        updates: Any,
         dimension_numbers: lax.ScatterDimensionNumbers,
         mode: Mode,
         update_jaxpr: Jaxpr | None,
@@ -166,12 +205,13 @@ def _scatter(combine: str | None) -> Callable[..., Value]:
         dropped_axes = (*dimension_numbers.inserted_window_dims, *dimension_numbers.operand_batching_dims)
         kept_sizes = iter([updates.shape[axis] for axis in box_axes])
         sizes = [1 if axis in dropped_axes else next(kept_sizes) for axis in range(len(array.shape))]
-        updates = np.moveaxis(updates, box_axes, range(indices.ndim - 1, updates.ndim))
+        if indices.ndim > 1:
+            updates = np.moveaxis(in_registers(ir, updates), box_axes, range(indices.ndim - 1, len(updates.shape)))
         for row in np.ndindex(indices.shape[:-1]):
             box = Box.at(ir, array.shape, sizes, _starts(array, indices, row, dimension_numbers))
-            values = updates[*row, ...].reshape(sizes)
+            values = (updates[*row, ...] if row else updates).reshape(sizes)
             if combine:
-                values = map_entries(functools.partial(RULES[combine], ir), box.read(ir, array), values)
+                values = _map(ir, functools.partial(RULES[combine], ir), box.read(ir, array), values)
             array = box.write(ir, array, values, mask=None if mode == Mode.CLIP else box.in_bounds)
         return array
 
@@ -186,4 +226,5 @@ INDEXING: dict[str, Callable[..., Value]] = {
     # JAX spells these with a hyphen or with an underscore.
     **{f"scatter{mark}{name}": _scatter(name) for name in ("add", "sub", "mul", "min", "max") for mark in "-_"},
 }
-"""`rule(builder, operand, *arrays, **parameters)`. Only the operand may be a table. An index may be an int."""
+"""`rule(builder, operand, *arrays, **parameters)`. The operand may be any value, and what is written a formula.
+An index may be an int."""

@@ -1,11 +1,17 @@
-"""Writing LLVM IR as text. Every value is a vector with one lane for each run."""
+"""Writing LLVM IR as text. Every value is a vector, and as a rule it has one lane for each run.
 
+A step is one long chain of waits, so a function takes several *groups* of runs through it, each in vectors of its own.
+The code is written once, with `GROUP` in place of the group's number, and `Builder.text` repeats it. The groups take
+turns between one `join` and the next. That keeps few values in registers, and yet the processor can overlap them.
+"""
+
+import functools
 import itertools
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -15,9 +21,11 @@ from batchq.engines.base import Unsupported
 BOOL = np.dtype(bool)
 INT32 = np.dtype(np.int32)
 INT64 = np.dtype(np.int64)
-ENTRY = "entry"
-"""The label that a function starts at."""
 
+GROUP = "§"
+_JOIN = "; join"
+
+InstructionSet = Literal["avx512", "avx2", "gpu", "other"]
 T = TypeVar("T")
 
 
@@ -26,15 +34,21 @@ class Vector:
     name: str
     dtype: np.dtype
 
+    @property
+    def literal(self) -> str | None:
+        """The number in all of its lanes, if it is a constant. A constant has any number of lanes."""
+        return self.name.split()[-1].rstrip(")") if self.name.startswith("splat") else None
+
 
 Operand = Vector | int | float
 """A number takes the dtype of the vector that it is used with."""
 
 
-class _Line(NamedTuple):
-    text: str
-    depth: int
-    """How many scopes it lies in."""
+class Place(NamedTuple):
+    """A line that is kept free for code that is written later."""
+
+    lines: list
+    lanes: int
 
 
 def scalar_type(dtype: np.dtype) -> str:
@@ -46,17 +60,22 @@ def scalar_type(dtype: np.dtype) -> str:
 
 
 class Builder:
-    """One function's body. No instruction carries a flag that lets LLVM assume anything.
+    """One function's body. No instruction carries a flag that could change a result.
 
-    `flush` makes subnormal float results zero, for a device that has no such mode.
+    A scalar is just the name of a value, as a string.
     """
 
-    def __init__(self, lanes: int, flush: bool = False) -> None:
+    def __init__(self, lanes: int, groups: int = 1, instructions: InstructionSet = "other") -> None:
         self.lanes = lanes
-        self.flush = flush
-        self.current_label = ENTRY
+        self.groups = groups
+        self.instructions = instructions
+        self.on_gpu = instructions == "gpu"
+        """A GPU has no C library, and no mode in which subnormal floats are zero."""
+        self.scratch_bytes = 0
+        """How much memory the function needs at `%scratch`."""
+        self.has_passes = False
         self._allocas: list[str] = []
-        self._lines: list[_Line] = []
+        self._lines: list[str | list] = []
         self._cache: ChainMap[Hashable, Any] = ChainMap()
         self._counter = itertools.count()
 
@@ -66,29 +85,46 @@ class Builder:
 
     @property
     def depth(self) -> int:
+        """How many scopes the code at hand lies in."""
         return len(self._cache.maps)
 
     def text(self) -> str:
-        return "\n".join([f"{ENTRY}:", *self._allocas, *(line.text for line in self._lines)])
+        lines = ["entry:", *self._allocas, _JOIN, *_flattened(self._lines)]
+        repeated = []
+        for _, between_joins in itertools.groupby(lines, _JOIN.__eq__):
+            stretch = list(between_joins)
+            for group in range(self.groups):
+                repeated += [line.replace(GROUP, str(group)) for line in stretch if GROUP in line or group == 0]
+        return "\n".join(repeated)
 
     # Lines and names
 
     def new_name(self, stem: str = "%v") -> str:
         return f"{stem}{next(self._counter)}"
 
-    def emit(self, instruction: str) -> int:
-        """Append an instruction, and give its line for `rewrite`."""
-        self._lines.append(_Line(instruction, self.depth))
-        return len(self._lines) - 1
-
-    def rewrite(self, line: int, instruction: str) -> None:
-        self._lines[line] = self._lines[line]._replace(text=instruction)
+    def emit(self, instruction: str) -> None:
+        self._lines.append(instruction)
 
     def assign(self, instruction: str) -> str:
         """Append an instruction, and give the name of its result."""
-        name = self.new_name()
+        name = self.new_name() + (f".{GROUP}" if GROUP in instruction else "")
         self.emit(f"{name} = {instruction}")
         return name
+
+    def join(self) -> None:
+        """All groups come this far before any goes on."""
+        self.emit(_JOIN)
+
+    def of_each_group(self, name: str) -> list[str]:
+        """A value's name in each group, for code that needs them all."""
+        self.join()
+        return [name.replace(GROUP, str(group)) for group in range(self.groups if GROUP in name else 1)]
+
+    def jump(self, instruction: str, label: str) -> None:
+        """End a basic block, and begin the next."""
+        self.join()
+        self.emit(f"{instruction}\n{label}:")
+        self.join()
 
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
         """`make()`, unless its result is already in scope."""
@@ -96,66 +132,91 @@ class Builder:
             self._cache[key] = make()
         return self._cache[key]
 
+    def lookup(self, key: Hashable) -> Any:
+        """What `cached` has made, or None."""
+        return self._cache.get(key)
+
     def pure(self, instruction: str) -> str:
         """Like `assign`, but equal instructions get one name. That is how two reads of a row become one."""
         return self.cached(instruction, lambda: self.assign(instruction))
 
-    def alloca(self, llvm_type: str) -> str:
-        name = self.new_name()
+    def alloca(self, llvm_type: str, for_each_group: bool = False) -> str:
+        name = self.new_name() + (f".{GROUP}" if for_each_group else "")
         self._allocas.append(f"{name} = alloca {llvm_type}")
         return name
 
-    # Control flow
-
-    def label(self, name: str) -> None:
-        self.current_label = name
-        self.emit(f"{name}:")
+    def place(self) -> Place:
+        lines: list[str] = []
+        self._lines.append(lines)
+        return Place(lines, self.lanes)
 
     @contextmanager
-    def scope(self) -> Iterator[None]:
+    def at(self, place: Place) -> Iterator[None]:
+        """Code that goes to an earlier place."""
+        lines, cache = self._lines, self._cache
+        self._lines, self._cache = place.lines, ChainMap()
+        with self.with_lanes(place.lanes):
+            yield
+        self._lines, self._cache = lines, cache
+
+    @contextmanager
+    def with_lanes(self, lanes: int) -> Iterator[None]:
+        outer, self.lanes = self.lanes, lanes
+        yield
+        self.lanes = outer
+
+    # Control flow
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
         """Code that may not run, so that what it computes cannot be used after it."""
         self._cache = self._cache.new_child()
         yield
         self._cache = self._cache.parents
 
     @contextmanager
-    def isolated(self) -> Iterator[None]:
-        """Code that shares no instruction with the rest, so that it can be moved."""
-        outer = self._cache
-        self._cache = ChainMap()
-        yield
-        self._cache = outer
+    def when(self, condition: str, unlikely: bool = False) -> Iterator[None]:
+        """Code that runs only if an i1 holds."""
+        branch, after = self.new_name("when"), self.new_name("after")
+        if unlikely:
+            condition = self.assign(f"call i1 @llvm.expect(i1 {condition}, i1 false)")
+        self.jump(f"br i1 {condition}, label %{branch}, label %{after}", branch)
+        with self._scope():
+            yield
+        self.jump(f"br label %{after}", after)
 
     def if_unlikely(self, condition: str, then: Callable[[], list[Vector]], otherwise: list[Vector]) -> list[Vector]:
         """`then() if condition else otherwise`, as a real branch that is seldom taken."""
-        before = self.current_label
-        branch, after = self.new_name("rare"), self.new_name("after")
-        hinted = self.assign(f"call i1 @llvm.expect(i1 {condition}, i1 false)")
-        self.emit(f"br i1 {hinted}, label %{branch}, label %{after}")
-        self.label(branch)
-        with self.scope():
-            results = then()
-        end_of_branch = self.current_label
-        self.emit(f"br label %{after}")
-        self.label(after)
-        return [
-            Vector(self.assign(self.phi(usual, before, rare, end_of_branch)), usual.dtype)
-            for usual, rare in zip(otherwise, results, strict=True)
-        ]
+        results = [Variable.of(self, usual) for usual in otherwise]
+        with self.when(condition, unlikely=True):
+            for result, rare in zip(results, then(), strict=True):
+                result.set(rare)
+        return [result.get() for result in results]
 
-    def phi(self, x: Vector, x_label: str, y: Vector, y_label: str) -> str:
-        return f"phi {self.type(x.dtype)} [{x.name}, %{x_label}], [{y.name}, %{y_label}]"
+    @contextmanager
+    def loop(self) -> Iterator[Callable[[str], None]]:
+        """Code that repeats. It is given a function that leaves the loop unless an i1 holds."""
+        head, after = self.new_name("loop"), self.new_name("after")
 
-    def interleave(self, start: int, middle: int) -> None:
-        """Move the `isolated` lines from `middle` on in among the lines from `start` to `middle`, evenly."""
-        staying = self._lines[start:middle]
-        moving = [_Line(line.text, self.depth) for line in self._lines[middle:]]
-        # A line can go before any vector operation that always runs.
-        is_opening = [depth == self.depth and " x " in text and " = phi " not in text for text, depth in staying]
-        targets = np.linspace(0, 0.7 * sum(is_opening), len(moving)).astype(int)
-        order = np.argsort(np.concatenate([np.cumsum(is_opening), targets]), kind="stable")
-        lines = staying + moving
-        self._lines[start:] = [lines[index] for index in order]
+        def go_on_if(condition: str) -> None:
+            rest = self.new_name("rest")
+            self.jump(f"br i1 {condition}, label %{rest}, label %{after}", rest)
+
+        self.jump(f"br label %{head}", head)
+        with self._scope():
+            yield go_on_if
+        self.jump(f"br label %{head}", after)
+
+    @contextmanager
+    def counting(self, stop: str | int, stride: int = 1) -> Iterator[str]:
+        """Code that repeats for each i64 in `range(0, stop, stride)`."""
+        counter = self.alloca("i64")
+        self.emit(f"store i64 0, ptr {counter}")
+        with self.loop() as go_on_if:
+            index = self.assign(f"load i64, ptr {counter}")
+            go_on_if(self.pure(f"icmp slt i64 {index}, {stop}"))
+            yield index
+            self.emit(f"store i64 {self.pure(f'add i64 {index}, {stride}')}, ptr {counter}")
 
     # Operations on vectors
 
@@ -167,23 +228,60 @@ class Builder:
 
     def constant(self, value: ArrayLike, dtype: DTypeLike) -> Vector:
         number = np.array(value, dtype)
-        if number.dtype.kind == "f":
-            bits = number.view(f"i{number.itemsize}")
-            return self.cast("bitcast", self.constant(bits, bits.dtype), dtype)
-        return Vector(f"splat ({scalar_type(number.dtype)} {int(number)})", number.dtype)
+        if number.dtype.kind == "f":  # LLVM wants the bits of a double, even for a float
+            literal = f"0x{int(number.astype(np.float64).view(np.uint64)):016X}"
+        else:
+            literal = str(int(number))
+        return Vector(f"splat ({scalar_type(number.dtype)} {literal})", number.dtype)
+
+    def integers(self, values: ArrayLike, dtype: np.dtype = INT32) -> Vector:
+        """A constant with a number for each lane."""
+        kind = scalar_type(dtype)
+        return Vector(f"<{', '.join(f'{kind} {int(value)}' for value in np.asarray(values))}>", dtype)
+
+    def splat(self, scalar: str, dtype: np.dtype) -> Vector:
+        single = self.pure(f"insertelement <1 x {scalar_type(dtype)}> poison, {scalar_type(dtype)} {scalar}, i32 0")
+        return Vector(self.shuffle(single, "poison", f"<1 x {scalar_type(dtype)}>", [0] * self.lanes), dtype)
+
+    def shuffle(self, x: str, y: str, llvm_type: str, picks: ArrayLike) -> str:
+        """Some of the lanes of `x` and then `y`."""
+        mask = self.integers(picks).name
+        return self.pure(f"shufflevector {llvm_type} {x}, {llvm_type} {y}, <{np.size(picks)} x i32> {mask}")
+
+    def extract(self, x: Vector, lane: int) -> str:
+        return self.pure(f"extractelement {self.typed(x)}, i32 {lane}")
+
+    def first(self, x: Vector) -> str:
+        """The first lane of the first group."""
+        return self.extract(Vector(self.of_each_group(x.name)[0], x.dtype), 0)
+
+    def lane_numbers(self) -> Vector:
+        """They count on from one group to the next."""
+        first = self.splat(self.pure(f"mul i32 {GROUP}, {self.lanes}"), INT32)
+        return self.op("add", first, self.integers(np.arange(self.lanes)))
+
+    def reduce(self, operation: str, x: Vector) -> str:
+        """All lanes of all groups, combined by "add", "smin" or the like."""
+        x, *others = (Vector(name, x.dtype) for name in self.of_each_group(x.name))
+        for other in others:
+            x = self.combine(operation, x, other)
+        return self.pure(f"call {scalar_type(x.dtype)} @llvm.vector.reduce.{operation}({self.typed(x)})")
+
+    def combine(self, operation: str, x: Vector, y: Vector) -> Vector:
+        return self.call(operation, x, y) if operation.endswith(("min", "max")) else self.op(operation, x, y)
 
     def op(self, opcode: str, x: Vector, y: Operand) -> Vector:
-        y = self._as_vector(y, x.dtype)
-        return Vector(self.pure(f"{opcode} {self.typed(x)}, {y.name}"), x.dtype)
+        return Vector(self._binary(opcode, x, y), x.dtype)
+
+    def _binary(self, opcode: str, x: Vector, y: Operand) -> str:
+        return self.pure(f"{opcode} {self.typed(x)}, {self._as_vector(y, x.dtype).name}")
 
     def compare(self, predicate: str, x: Vector, y: Operand) -> Vector:
         opcode = "fcmp" if x.dtype.kind == "f" else "icmp"
-        return Vector(self.op(f"{opcode} {predicate}", x, y).name, BOOL)
+        return Vector(self._binary(f"{opcode} {predicate}", x, y), BOOL)
 
     def select(self, mask: Vector, yes: Operand, no: Vector) -> Vector:
         yes = self._as_vector(yes, no.dtype)
-        if yes == no:
-            return no
         return Vector(self.pure(f"select {self.typed(mask)}, {self.typed(yes)}, {self.typed(no)}"), no.dtype)
 
     def cast(self, opcode: str, x: Vector, dtype: DTypeLike) -> Vector:
@@ -194,14 +292,96 @@ class Builder:
         arguments = ", ".join(self.typed(self._as_vector(y, x.dtype)) for y in (x, *more))
         return Vector(self.pure(f"call {self.type(x.dtype)} @llvm.{intrinsic}({arguments})"), x.dtype)
 
+    def mask_of(self, words: Vector) -> Vector:
+        """From int32s that are 0 or -1."""
+        return self.compare("slt", words, 0)
+
+    def words_of(self, mask: Vector) -> Vector:
+        return self.cast("sext", mask, INT32)
+
     def both(self, x: Vector | None, y: Vector | None) -> Any:
         """Where two masks hold. None is a mask that always does, and is the result only if both are None."""
         return self.op("and", x, y) if x and y else x or y
 
+    def bits(self, mask: Vector) -> str:
+        """A mask as an i64, with a bit for each lane of each group."""
+        packed = self.pure(f"bitcast {self.typed(mask)} to i{self.lanes}")
+        wide = self.pure(f"zext i{self.lanes} {packed} to i64")
+        shifted = self.pure(f"shl i64 {wide}, {self.pure(f'mul i64 {GROUP}, {self.lanes}')}")
+        return functools.reduce(lambda x, y: self.pure(f"or i64 {x}, {y}"), self.of_each_group(shifted))
+
     def any_lane(self, mask: Vector) -> str:
         """Whether a mask holds in any lane, as an i1."""
-        bits = self.pure(f"bitcast {self.typed(mask)} to i{self.lanes}")
-        return self.pure(f"icmp ne i{self.lanes} {bits}, 0")
+        return mask.literal or self.reduce("or", mask)
+
+    def note_bounds(self, x: Vector, low: float, high: float) -> None:
+        """Every lane lies within these. A subclass may make use of that."""
+
+    def bounds(self, x: Vector) -> tuple[Any, Any] | None:
+        return None
+
+    def note_equal(self, x: Vector, cheaper: Vector) -> None:
+        """Two vectors of floats are equal, but for the signs of zeros."""
 
     def _as_vector(self, operand: Operand, dtype: np.dtype) -> Vector:
         return operand if isinstance(operand, Vector) else self.constant(operand, dtype)
+
+
+class Variable:
+    """A vector that can be assigned to, in loops and branches. LLVM moves it into a register."""
+
+    def __init__(self, ir: Builder, dtype: np.dtype, for_each_group: bool = True) -> None:
+        self._ir, self._dtype = ir, dtype
+        self._pointer = ir.alloca(ir.type(dtype), for_each_group)
+
+    @classmethod
+    def of(cls, ir: Builder, first: Vector, for_each_group: bool = True) -> "Variable":
+        variable = cls(ir, first.dtype, for_each_group)
+        variable.set(first)
+        return variable
+
+    def get(self) -> Vector:
+        return Vector(self._ir.assign(f"load {self._ir.type(self._dtype)}, ptr {self._pointer}"), self._dtype)
+
+    def set(self, value: Vector) -> None:
+        self._ir.emit(f"store {self._ir.typed(value)}, ptr {self._pointer}")
+
+
+def _flattened(lines: list) -> Iterator[str]:
+    for line in lines:
+        yield from _flattened(line) if isinstance(line, list) else [line]
+
+
+def stored_type(dtype: np.dtype) -> str:
+    """A bool is stored as a byte."""
+    return "i8" if dtype == BOOL else scalar_type(dtype)
+
+
+def to_stored(ir: Builder, x: Vector) -> Vector:
+    return ir.cast("zext", x, np.uint8) if x.dtype == BOOL else x
+
+
+def from_stored(ir: Builder, name: str, dtype: np.dtype) -> Vector:
+    if dtype == BOOL:
+        return ir.compare("ne", Vector(name, np.dtype(np.uint8)), 0)
+    return Vector(name, dtype)
+
+
+def address(ir: Builder, pointer: str, dtype: np.dtype, index: str | int) -> str:
+    """Of `pointer[index]`, for an i64."""
+    return ir.pure(f"getelementptr {stored_type(dtype)}, ptr {pointer}, i64 {index}")
+
+
+def group_address(ir: Builder, pointer: str, dtype: np.dtype) -> str:
+    """Of this group's part of an array that has an entry for each lane."""
+    return address(ir, pointer, dtype, ir.pure(f"mul i64 {GROUP}, {ir.lanes}"))
+
+
+def load(ir: Builder, pointer: str, dtype: np.dtype) -> Vector:
+    """Consecutive entries, one in each lane."""
+    loaded = ir.assign(f"load <{ir.lanes} x {stored_type(dtype)}>, ptr {pointer}, align {dtype.itemsize}")
+    return from_stored(ir, loaded, dtype)
+
+
+def store(ir: Builder, pointer: str, x: Vector) -> None:
+    ir.emit(f"store {ir.typed(to_stored(ir, x))}, ptr {pointer}, align {x.dtype.itemsize}")

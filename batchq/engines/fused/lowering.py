@@ -6,22 +6,24 @@ import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, JaxprEqn
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Var
 
 from batchq.engines.base import Unsupported
 from batchq.engines.fused.arithmetic import RULES, clamp
-from batchq.engines.fused.arrays import FOLDS, REARRANGEMENTS, map_entries
-from batchq.engines.fused.indexing import INDEXING, Box
-from batchq.engines.fused.ir import ENTRY, Builder, Vector
-from batchq.engines.fused.tables import Buffer, LoopVariable, NotInPlace, RowCache, Table, Value
+from batchq.engines.fused.arrays import FOLDS, MAX_VECTORS, REARRANGEMENTS, check_size, map_entries
+from batchq.engines.fused.formulas import LARGE, Fill, Formula
+from batchq.engines.fused.indexing import INDEXING, Box, in_registers
+from batchq.engines.fused.ir import Builder, Variable, Vector
+from batchq.engines.fused.large import LargeArrays, is_constant, is_uniform
+from batchq.engines.fused.memory import Buffer
+from batchq.engines.fused.tables import NotInPlace, Table, Value, commit
 from batchq.tracing import portable
-from batchq.tracing.jaxprs import aval_of, bind, interpret, place_of
+from batchq.tracing.jaxprs import aval_of, bind, evaluate, interpret, place_of
 
-MAX_VECTORS = 512  # in one array
 MAX_INSTRUCTIONS = 30_000  # past this, LLVM takes longer than it saves
 FEW_ENTRIES = 8  # an array of no more is indexed by comparing, not by address
 _LARGE_CONSTANT = 64  # entries; arithmetic on larger constants is done at once, and on smaller ones by LLVM
@@ -38,25 +40,34 @@ class Lowering:
 
     def __init__(self, ir: Builder) -> None:
         self.ir = ir
+        self.large = LargeArrays(ir)
         self.active: Vector | None = None
         """The lanes for which the code at hand really runs. None is all of them."""
-        self.shared: list[tuple[np.ndarray, Buffer]] = []
-        """Constant arrays that the code looks things up in."""
+        self.has_folded_data = False
+        """Whether the code holds numbers that were computed from the data, and so serves no other data."""
+        self._data: dict[Buffer, np.ndarray] = {}
+
+    def data(self, pointer: str, array: np.ndarray) -> Table:
+        """An array that all runs share, and that a later call may have other numbers in."""
+        buffer = Buffer(pointer, array.dtype, array.size)
+        self._data[buffer] = array
+        return Table(buffer, array.shape)
 
     def call(self, closed: ClosedJaxpr, *arguments: Value | np.generic) -> list[Value]:
         return interpret(closed, arguments, self._apply)
 
+    def run(self, equations: Sequence[JaxprEqn], values: dict[Var, Any]) -> None:
+        """Add the equations' results to `values`."""
+        evaluate(equations, values, self._apply)
+
     def vectors(self, value: Value, use: str = "a use of all the entries") -> np.ndarray:
         """Any value as an array of vectors. `use` says what needs that, in case it is refused."""
-        if isinstance(value, Table):
-            if value.buffer.leaf is not None or value.buffer.size > MAX_VECTORS:
-                raise NotInPlace(value.buffer, use)
-            whole = Box.at(self.ir, value.shape, value.shape, [0] * len(value.shape))
-            return whole.read(self.ir, value)
-        _check_size(value.shape)
-        if _is_constant(value):
+        if _is_leaf(value) and not LARGE < value.size <= MAX_VECTORS:
+            raise NotInPlace(value.buffer, use)
+        check_size(value.shape)
+        if isinstance(value, np.ndarray) and is_constant(value):
             return map_entries(functools.partial(self.ir.constant, dtype=value.dtype), value)
-        return value
+        return in_registers(self.ir, value)
 
     # Equations
 
@@ -67,11 +78,12 @@ class Lowering:
             dtypes = (aval_of(var).dtype for var in (*eqn.invars, *eqn.outvars))
             if eqn.effects or not all(isinstance(dtype, np.dtype) for dtype in dtypes):
                 raise Unsupported("a side effect, or a key from jax.random")
-            results = self._evaluate(eqn, [x if isinstance(x, Table) else np.asarray(x) for x in operands])
+            results = self._evaluate(eqn, [x if _is_in_memory(x) else np.asarray(x) for x in operands])
+            results = results if eqn.primitive.multiple_results else [results]
+            return [self.vectors(x) if isinstance(x, Formula) and x.size <= LARGE else x for x in results]
         except Unsupported as error:
             error.place = error.place or f"{eqn.primitive.name}{place_of(eqn)}"
             raise
-        return results if eqn.primitive.multiple_results else [results]
 
     def _evaluate(self, eqn: JaxprEqn, operands: list[Any]) -> Any:
         """An equation's result, or a list of them if its primitive has several."""
@@ -79,54 +91,62 @@ class Lowering:
         control_flow: dict[str, Callable] = {"cond": self._cond, "while": self._while, "scan": self._scan}
         if name in control_flow:
             return _with_parameters(control_flow[name], eqn)(*operands)
-        if name in _RESHAPES and aval_of(eqn.invars[0]).dtype == aval_of(eqn.outvars[0]).dtype:
-            return self._reshape(eqn, operands[0])
-        if all(map(_is_constant, operands)):
-            folded = _fold_constants(eqn, operands)
-            if folded is not None:
-                return folded
-        if name == "select_n" and _has_table(operands[1:]):
-            which, *cases = operands
-            return self._select(self._single_selector(which, cases), cases)
-        if name == "slice" and _has_table(operands):
-            return self._slice_table(eqn, operands[0])
+        if _only_reshapes(eqn):
+            return operands[0].reshape(aval_of(eqn.outvars[0]).shape)
+        if (folded := self._fold_constants(eqn, operands)) is not None:
+            return folded
+        if name == "select_n" and any(map(_is_in_memory, operands[1:])) and is_uniform(operands[0]):
+            return self._select(self.vectors(operands[0].flat[:1])[0], operands[1:])
+        if name == "slice" and _is_in_memory(operands[0]) and aval_of(eqn.outvars[0]).size <= LARGE:
+            return self._short_slice(eqn, operands[0])
         if name in INDEXING:
             return self._index(eqn, operands)
-        if name == "broadcast_in_dim" and not _has_table(operands):
-            # It stays a view, of any size, since it may be a mask that selects between whole tables.
-            return _with_parameters(REARRANGEMENTS[name], eqn)(operands[0])
-        return self._in_registers(eqn, operands)
-
-    def _in_registers(self, eqn: JaxprEqn, operands: list[Any]) -> Any:
-        name = eqn.primitive.name
-        if name not in (*RULES, *FOLDS, *REARRANGEMENTS):
-            raise Unsupported("no rule for this primitive")
-        if name in _EMPTY_REDUCTIONS and math.prod(operands[0].shape) == 0:
-            result = aval_of(eqn.outvars[0])
-            return np.full(result.shape, _EMPTY_REDUCTIONS[name], result.dtype)
-
-        arrays = [self.vectors(x) for x in operands]
         if name in RULES:
-            return map_entries(functools.partial(_with_parameters(RULES[name], eqn), self.ir), *arrays)
+            return self._elementwise(eqn, operands)
         if name in FOLDS:
-            return _with_parameters(FOLDS[name], eqn)(self.ir, *arrays)
-        return _with_parameters(REARRANGEMENTS[name], eqn)(*arrays)
+            return self._fold(eqn, operands[0])
+        if name in REARRANGEMENTS:
+            return self._rearrange(_with_parameters(REARRANGEMENTS[name], eqn), operands)
+        raise Unsupported("no rule for this primitive")
 
-    def _reshape(self, eqn: JaxprEqn, value: Value) -> Value:
-        if eqn.primitive.name == "reshape" and eqn.params["dimensions"] is not None:
-            value = self.vectors(value).transpose(eqn.params["dimensions"])
-        shape = aval_of(eqn.outvars[0]).shape
-        return replace(value, shape=shape) if isinstance(value, Table) else value.reshape(shape)
+    def _elementwise(self, eqn: JaxprEqn, operands: list[Value]) -> Value:
+        name, result = eqn.primitive.name, aval_of(eqn.outvars[0])
+        rule = _with_parameters(RULES[name], eqn)
+        if result.size > 1 and all(map(is_uniform, operands)):
+            entries = [self.vectors(np.asarray(x).flat[:1]) for x in operands]
+            return np.broadcast_to(map_entries(functools.partial(rule, self.ir), *entries).reshape(()), result.shape)
+        is_in_registers = any(map(_is_in_registers, operands)) and not any(map(_is_in_memory, operands))
+        if result.size > (MAX_VECTORS if is_in_registers else LARGE):
+            return self.large.elementwise(name, rule, operands, result.shape, result.dtype)
+        return map_entries(functools.partial(rule, self.ir), *map(self.vectors, operands))
 
-    def _slice_table(self, eqn: JaxprEqn, table: Table) -> np.ndarray:
-        starts = eqn.params["start_indices"]
-        sizes = np.subtract(eqn.params["limit_indices"], starts).tolist()
-        _check_size(sizes)
-        entries = Box.at(self.ir, table.shape, sizes, starts).read(self.ir, table)
-        return entries[tuple(slice(0, None, stride) for stride in eqn.params["strides"] or ())]
+    def _fold(self, eqn: JaxprEqn, x: Value) -> Value:
+        name, result = eqn.primitive.name, aval_of(eqn.outvars[0])
+        if name in _EMPTY_REDUCTIONS and x.size == 0:
+            return np.full(result.shape, _EMPTY_REDUCTIONS[name], result.dtype)
+        rule = _with_parameters(FOLDS[name], eqn)
+        is_large = x.size > (MAX_VECTORS if _is_in_registers(x) else LARGE)
+        if is_large and (folded := self.large.folded(name, x, eqn.params, rule)) is not None:
+            return folded
+        return rule(self.ir, self.vectors(x))
+
+    def _rearrange(self, rule: Callable, operands: list[Value]) -> Any:
+        if any(_is_in_memory(x) and x.size > LARGE for x in operands) or sum(x.size for x in operands) > MAX_VECTORS:
+            if len(operands) > 1 or _is_in_memory(operands[0]):
+                return self.large.rearranged(rule, operands)
+            return rule(*operands)  # a view, of any size
+        return rule(*map(self.vectors, operands))
+
+    def _short_slice(self, eqn: JaxprEqn, array: Value) -> Value:
+        starts, limits, strides = (eqn.params[key] for key in ("start_indices", "limit_indices", "strides"))
+        sizes = np.subtract(limits, starts).tolist()
+        if math.prod(sizes) > LARGE:
+            return self._rearrange(_with_parameters(REARRANGEMENTS["slice"], eqn), [array])
+        entries = Box.at(self.ir, array.shape, sizes, starts).read_into_registers(self.ir, array)
+        return entries[tuple(slice(0, None, stride) for stride in strides or ())]
 
     def _index(self, eqn: JaxprEqn, operands: list[Value]) -> Value:
-        """Indices that are constants stay numbers. The values to be written become vectors."""
+        """Indices that are constants stay numbers."""
         name = eqn.primitive.name
         if name == "dynamic_update_slice":
             update_position = 1
@@ -134,54 +154,81 @@ class Lowering:
             update_position = 2
         else:
             update_position = None
-            _check_size(aval_of(eqn.outvars[0]).shape)
 
-        others = [
-            x if _is_constant(x) and position != update_position else self.vectors(x)
-            for position, x in enumerate(operands[1:], start=1)
-        ]
-        rule = _with_parameters(INDEXING[name], eqn)
-        return rule(self.ir, self._indexable(operands[0], is_written=update_position is not None), *others)
+        def prepared(position: int, x: Value) -> Value:
+            if position != update_position:
+                check_size(x.shape)
+                return x if is_constant(x) else self.vectors(x)
+            return self.large.formula(x) if x.size > LARGE and not _is_in_registers(x) else self.vectors(x)
+
+        array = self._indexable(operands[0], is_written=update_position is not None)
+        others = [prepared(position, x) for position, x in enumerate(operands[1:], start=1)]
+        return _with_parameters(INDEXING[name], eqn)(self.ir, array, *others)
 
     def _indexable(self, value: Value, is_written: bool) -> Value:
-        """A constant array of any size becomes one table that all runs share."""
-        if isinstance(value, Table):
+        if not isinstance(value, np.ndarray):
             return value
-        largest_in_registers = MAX_VECTORS if is_written else FEW_ENTRIES
-        if not _is_constant(value) or value.size <= largest_in_registers:
-            return self.vectors(value)
-        if value.size >= 2**31 - 8:
-            raise Unsupported("an array of 2^31 entries or more")
+        if value.size > (MAX_VECTORS if _is_in_registers(value) else LARGE) and (is_written or not is_constant(value)):
+            return self.large.formula(value)
+        if is_constant(value) and value.size > FEW_ENTRIES and not is_written:
+            return self.large.formula(value) if is_uniform(value) else self.large.shared(value)
+        return self.vectors(value)
 
-        entries = np.ascontiguousarray(value).reshape(-1)
-        for known, buffer in self.shared:
-            if known.dtype == entries.dtype and np.array_equal(known.view(np.uint8), entries.view(np.uint8)):
-                return Table(buffer, value.shape)
-        buffer = Buffer(f"%shared{len(self.shared)}", entries.dtype, entries.size)
-        self.shared.append((entries, buffer))
-        return Table(buffer, value.shape)
+    def _fold_constants(self, eqn: JaxprEqn, operands: list[Any]) -> Any:
+        """The result of an equation on constants and data, or None if it is to be lowered like any other."""
+        name = eqn.primitive.name
+        results = [aval_of(var) for var in eqn.outvars]
+        is_data = [isinstance(x, Table) and x.buffer in self._data and not x.writes for x in operands]
+        if not all(from_data or is_constant(x) for from_data, x in zip(is_data, operands, strict=True)):
+            return None
+        is_large = any(math.prod(x.shape) > _LARGE_CONSTANT for x in operands + results)
+        if any(is_data):
+            is_look_up = name in ("slice", "dynamic_slice", "gather") and results[0].size <= LARGE
+            if name != "sort" and (is_look_up or not is_large):
+                return None
+            self.has_folded_data = True
+            operands = [self._data[x.buffer].reshape(x.shape) if isinstance(x, Table) else x for x in operands]
+
+        if name in REARRANGEMENTS:
+            return _with_parameters(REARRANGEMENTS[name], eqn)(*operands)
+        if is_large and name in (*RULES, *FOLDS) and all(map(is_uniform, operands)):
+            return None  # it costs next to nothing, and a compilation would not
+        if name == "convert_element_type" and np.can_cast(operands[0].dtype, results[0].dtype):
+            return operands[0].astype(results[0].dtype)
+
+        # XLA folds special functions of a constant to other bits than it computes, so those are left out.
+        has_rule = name in (*RULES, *FOLDS, *INDEXING)
+        if name != "sort" and not (has_rule and is_large):
+            return None
+        with jax.default_device(jax.local_devices(backend="cpu")[0]):
+            compute = jax.jit(portable.for_xla(lambda *xs: bind(eqn, xs)))
+            values = jax.device_get(compute(*operands))
+        return values if eqn.primitive.multiple_results else values[0]
 
     # Branches
 
-    def _single_selector(self, which: Value, cases: Sequence[Value]) -> Vector:
-        """The one vector that `which` was broadcast from. Tables can only be selected as a whole."""
-        if isinstance(which, Table) or (which.size > 1 and any(which.strides)):
-            table = next(case for case in cases if isinstance(case, Table))
-            raise NotInPlace(table.buffer, "a choice for each entry")
-        return self.vectors(which.flat[:1])[0]
-
     def _select(self, which: Vector, cases: Sequence[Value]) -> Value:
-        tables = [case for case in cases if isinstance(case, Table)]
-        if len(tables) < len(cases):
-            arrays = [self.vectors(case, "a choice between a table and a new array") for case in cases]
-            return map_entries(functools.partial(RULES["select_n"], self.ir, which), *arrays)
-        chosen = tables[0]
-        for index, table in enumerate(tables[1:], start=1):
-            chosen = table.where(self.ir, RULES["ge"](self.ir, which, index), chosen)
+        """One of some whole arrays, for each run."""
+        chosen = cases[0]
+        for number, case in enumerate(cases[1:], start=1):
+            chosen = self._where(which if which.dtype == bool else RULES["ge"](self.ir, which, number), case, chosen)
         return chosen
 
+    def _where(self, mask: Vector, yes: Value, no: Value) -> Value:
+        ir = self.ir
+        if isinstance(yes, Table) and isinstance(no, Table) and yes.buffer is no.buffer:
+            return yes.where(ir, mask, no)
+        if no.size <= LARGE or (_is_in_registers(yes) and _is_in_registers(no)):
+            arrays = [self.vectors(case, "a choice between a table and a new array") for case in (yes, no)]
+            return map_entries(functools.partial(ir.select, mask), *arrays)
+        if _is_leaf(yes) and not _is_leaf(no):  # then only the runs that take the other pay for a pass
+            return yes.with_writes(ir, [Fill(None, self.large.formula(no), ir.op("xor", mask, 1))])
+        return (no if _is_leaf(no) else self.large.formula(no)).with_writes(
+            ir, [Fill(None, self.large.formula(yes), mask)]
+        )
+
     @contextmanager
-    def _masked(self, mask: Vector | None) -> Iterator[None]:
+    def masked(self, mask: Vector | None) -> Iterator[None]:
         """Code that really runs only where `mask` holds."""
         outer = self.active
         self.active = self.ir.both(outer, mask)
@@ -194,14 +241,15 @@ class Lowering:
         which = clamp(ir, 0, self.vectors(index).item(), len(branches) - 1)
 
         def run_branch(number: int) -> list[Value]:
-            with self._masked(ir.compare("eq", which, number)):
+            with self.masked(ir.compare("eq", which, number)):
                 return self.call(branches[number], *operands)
 
         def run_the_rest(first: Sequence[Value]) -> list[Value]:
             others = [run_branch(number) for number in range(1, len(branches))]
             return [self._select(which, cases) for cases in zip(first, *others, strict=True)]
 
-        if len(branches) != 2 or _has_table(operands):
+        has_large_result = any(result.size > LARGE for result in branches[0].out_avals)
+        if len(branches) != 2 or any(map(_is_leaf, operands)) or has_large_result:
             return run_the_rest(run_branch(0))
         usual = [self.vectors(x) for x in run_branch(0)]
         is_taken = ir.any_lane(ir.compare("eq", which, 1))
@@ -213,13 +261,17 @@ class Lowering:
     def _while(
         self, *operands: Value, cond_jaxpr: ClosedJaxpr, body_jaxpr: ClosedJaxpr, cond_nconsts: int, body_nconsts: int
     ) -> list[Value]:
+        """Each lane goes on while its own condition holds."""
         n_consts = cond_nconsts + body_nconsts
         cond_consts, body_consts = operands[:cond_nconsts], operands[cond_nconsts:n_consts]
-        return self.loop(
-            operands[n_consts:],
-            lambda carry, _: self.call(body_jaxpr, *body_consts, *carry),
-            condition=lambda carry: self.call(cond_jaxpr, *cond_consts, *carry)[0],
-        )
+        carry = Carry(self, operands[n_consts:])
+        with self.ir.loop() as go_on_if:
+            before = carry.get()
+            running = self.ir.both(self.active, self.vectors(self.call(cond_jaxpr, *cond_consts, *before)[0]).item())
+            go_on_if(self.ir.any_lane(running))
+            with self.masked(running):
+                carry.set(self.call(body_jaxpr, *body_consts, *before), running)
+        return carry.get()
 
     def _scan(self, *operands: Value, jaxpr: ClosedJaxpr, length: int, reverse: bool, **counts: Any) -> list[Value]:
         """As `fori_loop` makes it. How it counts its operands depends on the version of JAX."""
@@ -229,126 +281,96 @@ class Lowering:
             n_consts, n_carried = counts["num_consts"], counts["num_carry"]
         if n_consts + n_carried != len(operands) or n_carried != len(jaxpr.out_avals):
             raise Unsupported("a scan with inputs or outputs for each iteration")
-        consts, start = operands[:n_consts], operands[n_consts:]
-        return self.loop(start, lambda carry, _: self.call(jaxpr, *consts, *carry), iterations=str(length))
-
-    def loop(
-        self,
-        start: Sequence[Value],
-        body: Callable[[list[Value], str], list[Value]],
-        iterations: str | None = None,
-        condition: Callable[[list[Value]], Value] | None = None,
-    ) -> list[Value]:
-        """`carry = body(carry, index)`, for at most `iterations`, and in each lane while its `condition` holds.
-
-        `iterations` and `index` are i64s.
-        """
-        ir = self.ir
-        start = [x if isinstance(x, Table) and x.buffer.leaf is not None else self.vectors(x) for x in start]
-        start = self._commit(start)
-        entry = ir.current_label
-        head, inside, after = ir.new_name("head"), ir.new_name("body"), ir.new_name("after")
-        ir.emit(f"br label %{head}")
-
-        ir.label(head)
-        index = ir.new_name()
-        line_of_phis = ir.emit("")  # filled in once the body is known
-        carry = [self._with_new_names(x) for x in start]
-        running = None
-        if condition:
-            running = ir.both(self.active, self.vectors(condition(carry)).item())
-        continues = ir.assign(f"icmp slt i64 {index}, {iterations}") if iterations else "true"
-        if running:
-            continues = ir.assign(f"and i1 {continues}, {ir.any_lane(running)}")
-        ir.emit(f"br i1 {continues}, label %{inside}, label %{after}")
-
-        ir.label(inside)
-        with ir.scope(), self._masked(running):
-            if entry == ENTRY:  # the outermost loop, over time
-                self._attach_row_caches(carry)
-            ends = [self._next_carry(old, new, running) for old, new in zip(carry, body(carry, index), strict=True)]
-            variables = self._detach_row_caches(ends) if entry == ENTRY else []
-            variables += map(LoopVariable, _registers(carry), _registers(start), _registers(ends))
-            ends = self._commit(ends)
-        next_index = ir.assign(f"add i64 {index}, 1")
-        ir.emit(f"br label %{head}")
-
-        phis = [f"{index} = phi i64 [0, %{entry}], [{next_index}, %{ir.current_label}]"]
-        for current, initial, following in variables:
-            phis.append(f"{current.name} = {ir.phi(initial, entry, following, ir.current_label)}")
-        ir.rewrite(line_of_phis, "\n".join(phis))
-
-        ir.label(after)
-        return [end if isinstance(end, Table) else x for x, end in zip(carry, ends, strict=True)]
-
-    def _with_new_names(self, value: Value) -> Value:
-        if isinstance(value, Table):
-            return value
-        return map_entries(lambda entry: Vector(self.ir.new_name(), entry.dtype), value)
-
-    def _next_carry(self, old: Value, new: Value, running: Vector | None) -> Value:
-        """What the next iteration gets in place of `old`. A lane that has stopped keeps its value."""
-        if not isinstance(old, Table):
-            new = self.vectors(new, "a copy")
-            return map_entries(functools.partial(self.ir.select, running), new, old) if running else new
-        if not isinstance(new, Table) or new.buffer is not old.buffer:
-            raise NotInPlace(old.buffer, "a new value for every entry")
-        return new
-
-    def _commit(self, values: Sequence[Value]) -> list[Value]:
-        return [x.commit(self.ir, self.active) if isinstance(x, Table) else x for x in values]
-
-    def _attach_row_caches(self, carry: Sequence[Value]) -> None:
-        for table in carry:
-            if isinstance(table, Table):
-                table.buffer.row_cache = RowCache(self.ir.depth, table.buffer.version)
-
-    def _detach_row_caches(self, ends: Sequence[Value]) -> list[LoopVariable]:
-        variables = []
-        for table in ends:
-            if isinstance(table, Table) and table.buffer.row_cache:
-                cache = table.buffer.row_cache
-                table.buffer.row_cache = None
-                variables += cache.loop_variables(self.ir, table)
-        return variables
+        carry = Carry(self, operands[n_consts:])
+        with self.ir.counting(length):
+            carry.set(self.call(jaxpr, *operands[:n_consts], *carry.get()))
+        return carry.get()
 
 
-def _is_constant(value: Value) -> bool:
-    return not isinstance(value, Table) and value.dtype != object
+class Carry:
+    """What a loop hands from one iteration to the next: the run's tables, and arrays in registers."""
+
+    def __init__(self, lowering: Lowering, start: Sequence[Value]) -> None:
+        self._lowering = lowering
+        self._parts: list[Any] = []
+        for value in start:
+            if _is_leaf(value):
+                self._parts.append(value)
+            else:
+                self._parts.append(map_entries(functools.partial(Variable.of, lowering.ir), lowering.vectors(value)))
+        self.commit({position: part for position, part in enumerate(self._parts) if isinstance(part, Table)})
+
+    def get(self) -> list[Any]:
+        return [part if isinstance(part, Table) else map_entries(Variable.get, part) for part in self._parts]
+
+    def scalar(self, position: int) -> Vector:
+        variable: Variable = self._parts[position].item()
+        return variable.get()
+
+    def set(self, values: Sequence[Value], running: Vector | None = None) -> None:
+        """A lane that is not `running` keeps what it has. For a table, it must not be active either."""
+        tables = {}
+        for position, value in enumerate(values):
+            if isinstance(self._parts[position], Table):
+                tables[position] = value
+            else:
+                self.assign(position, value, running)
+        self.commit(self.as_writes(tables))
+
+    def assign(self, position: int, value: Value, running: Vector | None = None) -> np.ndarray:
+        """To a part in registers. Gives the value as vectors."""
+        ir, vectors = self._lowering.ir, self._lowering.vectors(value, "a copy")
+        for variable, new in zip(self._parts[position].flat, vectors.flat, strict=True):
+            variable.set(ir.select(running, new, variable.get()) if running else new)
+        return vectors
+
+    def as_writes(self, values: dict[int, Value]) -> dict[int, Table]:
+        """New values for some tables, by position, each as writes to its own buffer."""
+        lowering = self._lowering
+
+        def written(table: Table, value: Value) -> Table:
+            if isinstance(value, Table) and value.buffer is table.buffer:
+                return value
+            if table.size <= LARGE:
+                raise NotInPlace(table.buffer, "a new value for every entry")
+            current = replace(table, version=table.buffer.version)
+            return current.with_writes(lowering.ir, [Fill(None, lowering.large.formula(value), None)])
+
+        return {position: written(self._parts[position], value) for position, value in values.items()}
+
+    def commit(self, tables: dict[int, Table]) -> None:
+        commit(self._lowering.ir, list(tables.values()), self._lowering.active)
+        for position in tables:
+            table = self._parts[position]
+            self._parts[position] = replace(table, version=table.buffer.version, writes=())
 
 
-def _has_table(values: Sequence[Value]) -> bool:
-    return any(isinstance(value, Table) for value in values)
+def _is_in_memory(value: Value) -> TypeGuard[Table | Formula]:
+    return isinstance(value, Table | Formula)
 
 
-def _registers(values: Sequence[Value]) -> list[Vector]:
-    """The entries of all the values that are not tables."""
-    return [entry for value in values if not isinstance(value, Table) for entry in value.flat]
+def _is_leaf(value: Value) -> TypeGuard[Table]:
+    """Whether it is one of the run's own tables."""
+    return isinstance(value, Table) and value.buffer.leaf is not None
 
 
-def _check_size(shape: Sequence[int]) -> None:
-    if math.prod(shape) > MAX_VECTORS:
-        raise Unsupported(f"an array of {math.prod(shape):,} entries that is computed anew in each step")
+def _is_in_registers(value: Value) -> bool:
+    """Whether it is an array of several vectors."""
+    return isinstance(value, np.ndarray) and not is_constant(value) and not is_uniform(value)
 
 
-def _fold_constants(eqn: JaxprEqn, operands: list[np.ndarray]) -> Any:
-    """The result of an equation on constants, or None if it is to be lowered like any other."""
-    name = eqn.primitive.name
-    results = [aval_of(var) for var in eqn.outvars]
-    if name in REARRANGEMENTS:
-        return _with_parameters(REARRANGEMENTS[name], eqn)(*operands)
-    if name == "convert_element_type" and np.can_cast(operands[0].dtype, results[0].dtype):
-        return operands[0].astype(results[0].dtype)
+def _registers(values: Sequence[Any]) -> list[Vector]:
+    return [entry for value in values for entry in value.flat]
 
-    # XLA folds special functions of a constant to other bits than it computes, so those are left out.
-    has_rule = name in (*RULES, *FOLDS, *INDEXING)
-    is_large = any(math.prod(x.shape) > _LARGE_CONSTANT for x in operands + results)
-    if name != "sort" and not (has_rule and is_large):
-        return None
-    with jax.default_device(jax.local_devices(backend="cpu")[0]):
-        compute = jax.jit(portable.for_xla(lambda *xs: bind(eqn, xs)))
-        values = jax.device_get(compute(*operands))
-    return values if eqn.primitive.multiple_results else values[0]
+
+def _only_reshapes(eqn: JaxprEqn) -> bool:
+    if eqn.primitive.name not in (*_RESHAPES, "broadcast_in_dim"):
+        return False
+    operand, result = aval_of(eqn.invars[0]), aval_of(eqn.outvars[0])
+    if eqn.primitive.name == "broadcast_in_dim":
+        return operand.size == result.size and list(axes := eqn.params["broadcast_dimensions"]) == sorted(axes)
+    is_transposed = eqn.primitive.name == "reshape" and eqn.params["dimensions"] is not None
+    return operand.dtype == result.dtype and not is_transposed
 
 
 @functools.cache

@@ -1,0 +1,176 @@
+"""Rules for primitives on large arrays, and the constant arrays that all runs share."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from batchq.engines.base import Unsupported
+from batchq.engines.fused import passes
+from batchq.engines.fused.arithmetic import convert
+from batchq.engines.fused.arrays import map_entries
+from batchq.engines.fused.formulas import CHEAP, LARGE, Formula, mapped, new_scratch
+from batchq.engines.fused.ir import INT32, Builder, Vector
+from batchq.engines.fused.memory import PADDING, Buffer, Index, store_entry
+from batchq.engines.fused.tables import Table, Value
+
+MAX_REARRANGED = 2**20  # entries, where it takes a table to say which goes where
+_SLOW = ("div", "rem", "sqrt", "sin", "cos", "tanh")
+_REDUCTIONS = {"sum": "add", "prod": "mul"}
+
+
+def is_constant(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype != object
+
+
+def is_uniform(value: Value) -> bool:
+    """Whether it was broadcast from one entry."""
+    return isinstance(value, np.ndarray) and value.size > 0 and (value.size == 1 or not any(value.strides))
+
+
+class LargeArrays:
+    def __init__(self, ir: Builder) -> None:
+        self._ir = ir
+        self.constants: list[np.ndarray] = []
+        """What the code looks things up in. Each is at `%constant0`, `%constant1` and so on."""
+
+    def shared(self, value: np.ndarray) -> Table:
+        """A constant array as a table that all runs share."""
+        if value.size >= 2**31 - PADDING:
+            raise Unsupported("an array of 2^31 entries or more")
+        entries = np.ascontiguousarray(value).reshape(-1)
+        for number, known in enumerate(self.constants):  # noqa: B007
+            if known.dtype == entries.dtype and np.array_equal(known.view(np.uint8), entries.view(np.uint8)):
+                break
+        else:
+            number = len(self.constants)
+            self.constants.append(entries)
+        bounds = (int(entries.min()), int(entries.max())) if entries.dtype.kind in "iu" else None
+        buffer = Buffer(f"%constant{number}", entries.dtype, value.size, bounds=bounds)
+        buffer = self._ir.cached(buffer.pointer, lambda: buffer)
+        return Table(buffer, value.shape)
+
+    def formula(self, value: Value) -> Formula:
+        """Any value as a formula."""
+        ir = self._ir
+        if isinstance(value, Formula):
+            return value
+        if isinstance(value, Table):
+            return value.formula(ir)
+        if is_uniform(value):
+            entry = value.flat[0]
+            return Formula.full(value.shape, ir.constant(entry, value.dtype) if is_constant(value) else entry)
+        if is_constant(value):
+            if value.dtype.kind == "i" and value.dtype.itemsize >= 4 and _counts_up(value) == 0:
+                return Formula(value.shape, value.dtype, lambda index: convert(ir, index.positions, value.dtype))
+            return self.shared(value).formula(ir)
+
+        distinct = value[tuple(slice(None) if stride else slice(1) for stride in value.strides)]
+        buffer = new_scratch(ir, value.flat[0].dtype, distinct.size)
+        for offset, entry in enumerate(distinct.flat):
+            store_entry(ir, buffer, ir.constant(offset, INT32), entry)
+        sources = np.broadcast_to(np.arange(distinct.size).reshape(distinct.shape), value.shape)
+        return self.taken([Formula.of_buffer(ir, buffer, distinct.shape)], sources)
+
+    def elementwise(
+        self, name: str, rule: Callable[..., Vector], operands: Sequence[Value], shape: tuple[int, ...], dtype: np.dtype
+    ) -> Value:
+        ir = self._ir
+        formulas = [self._broadcast(x, shape) for x in operands]
+        return mapped(ir, functools.partial(rule, ir), formulas, dtype, cost=CHEAP if name in _SLOW else 1)
+
+    def _broadcast(self, value: Value, shape: tuple[int, ...]) -> Formula:
+        if isinstance(value, np.ndarray):
+            return self.formula(np.broadcast_to(value, shape))
+        if value.shape == shape:
+            return self.formula(value)
+        return self.rearranged(lambda x: np.broadcast_to(x, shape), [value])
+
+    def rearranged(self, rule: Callable[..., Any], operands: Sequence[Value]) -> Any:
+        """The rule is applied to the numbers of the operands' entries, which tells where each one goes."""
+        ends = np.cumsum([x.size for x in operands])
+        if ends[-1] > 16 * MAX_REARRANGED:
+            raise Unsupported(f"a rearrangement of {ends[-1]:,} entries")
+        numbers = [np.arange(end - x.size, end).reshape(x.shape) for x, end in zip(operands, ends, strict=True)]
+        formulas = [self.formula(x) for x in operands if x.size]
+        sources = rule(*numbers)
+        if isinstance(sources, list):
+            return [self.taken(formulas, part) for part in sources]
+        return self.taken(formulas, sources)
+
+    def taken(self, operands: Sequence[Formula], sources: np.ndarray) -> Any:
+        """The entries with these numbers, counting through one operand after another."""
+        ir = self._ir
+        if sources.size == 0:
+            return np.empty(sources.shape, object)
+        if sources.size > MAX_REARRANGED and _counts_up(sources) is None:
+            raise Unsupported(f"a rearrangement of {sources.size:,} entries")
+        operands = [x.cheap(ir, most=2) if 4 * sources.size >= x.size else x for x in operands]
+        if len(operands) == 1 and (first := _counts_up(sources)) is not None:
+            return operands[0].part(ir, ir.constant(first, INT32), sources.shape)
+        source_of = self.shared(sources.astype(np.int32)).formula(ir)
+
+        def compute(index: Index) -> Vector:
+            source = source_of.at(ir, index)
+            entry = operands[0].at(ir, index.moved_to(ir, source, operands[0].size))
+            for operand, start in zip(operands[1:], itertools.accumulate(x.size for x in operands), strict=False):
+                its_entry = operand.at(ir, index.moved_to(ir, ir.op("sub", source, start), operand.size))
+                entry = ir.select(ir.compare("sge", source, start), its_entry, entry)
+            return entry
+
+        return Formula.of(operands, sources.shape, operands[0].dtype, compute, cost=4 * len(operands))
+
+    def folded(self, name: str, value: Value, parameters: dict[str, Any], rule: Callable[..., np.ndarray]) -> Any:
+        """A reduction or a running sum, or None if it is not one that a loop can do. `rule` is that for registers."""
+        ir, x = self._ir, self.formula(value)
+        if name.startswith("cum"):
+            if name != "cumsum" or parameters["reverse"]:
+                return None
+            if x.shape[parameters["axis"]] == x.size and x.dtype.kind != "f":
+                return passes.running_sum(ir, x)
+            return passes.short_running_sums(ir, x) if parameters["axis"] == len(x.shape) - 1 else None
+
+        axes = parameters["axes"]
+        shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
+        numbers = np.moveaxis(np.arange(x.size).reshape(x.shape), axes, range(-len(axes), 0))
+        rows = numbers.reshape(*shape, -1)
+        if rows.shape[-1] <= LARGE:
+            return self._fold_short_rows(x, rows, functools.partial(rule, axes=(0,)), parameters)
+        is_ordered = x.dtype.kind == "f" and name in ("reduce_sum", "reduce_prod")
+        if math.prod(shape) > LARGE or is_ordered:
+            return None
+
+        def fold_row(row_number: int) -> Vector:
+            row = x if x.size == rows.shape[-1] else self.taken([x], rows.reshape(-1, rows.shape[-1])[row_number])
+            if name.startswith("arg"):
+                return passes.arg_extreme(ir, name.removeprefix("arg"), row, np.dtype(parameters["index_dtype"]))
+            operation = name.removeprefix("reduce_")
+            return passes.reduce(ir, _REDUCTIONS.get(operation, operation), row)
+
+        return map_entries(fold_row, np.arange(math.prod(shape)).reshape(shape))
+
+    def _fold_short_rows(
+        self, x: Formula, rows: np.ndarray, rule: Callable[..., np.ndarray], parameters: dict[str, Any]
+    ) -> Formula:
+        ir = self._ir
+        length = rows.shape[-1]
+        first_of = self.formula(rows[..., 0].astype(np.int32))
+        distances = rows.reshape(-1, length)[0].tolist()
+
+        def compute(index: Index) -> Vector:
+            first = first_of.at(ir, index)
+            row = [x.at(ir, index.moved_to(ir, ir.op("add", first, distance), x.size)) for distance in distances]
+            folded: Vector = rule(ir, np.array(row, object)).item()
+            return folded
+
+        dtype = np.dtype(parameters.get("index_dtype", x.dtype))
+        return Formula.of([x], rows.shape[:-1], dtype, compute, cost=4 * length * max(1, x.cost))
+
+
+def _counts_up(numbers: np.ndarray) -> int | None:
+    """The first number, if each is one more than the last."""
+    flat = numbers.ravel()
+    return int(flat[0]) if (np.diff(flat) == 1).all() else None
