@@ -152,7 +152,7 @@ def speeds():
         return float(subprocess.run(list(map(str, command)), capture_output=True, check=True).stdout.split()[0])
 
     def batchq(engine, steps):
-        return lambda runs: ours.measure(engine, "track", runs, steps(runs), device="gpu:0")[0]
+        return lambda runs: ours.measure_workload(engine, "track", "1", runs, steps(runs), device="gpu:0")[0]
 
     with tempfile.TemporaryDirectory() as folder:
         contenders = {

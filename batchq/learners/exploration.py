@@ -224,7 +224,9 @@ class UCB(_Weighted):
         assert here.visits is not None
         visits = here.visits.astype(here.q.dtype)
         tried = visits > 0
-        bonus = self.c * jnp.sqrt(jnp.log(visits.sum() + 1) / visits)
+        is_exact = visits.dtype == jnp.float64  # then the counts add up to the same, and sooner, as integers
+        total = here.visits.sum().astype(visits.dtype) if is_exact else visits.sum()
+        bonus = self.c * jnp.sqrt(jnp.log(total + 1) / visits)
         optimistic_value = jnp.where(tried, here.q + bonus, jnp.inf)
         return greedy(optimistic_value, here.allowed, here.ties)
 

@@ -118,6 +118,11 @@ class Program:
     traced_step: ClosedJaxpr
 
     @property
+    def state_bytes(self) -> int:
+        """Of one run."""
+        return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self.shapes))
+
+    @property
     def lines(self) -> list[str]:
         """Where the step's operations were written. The key leaves that out."""
         return [place_of(eqn) for eqn in self.traced_step.jaxpr.eqns]

@@ -55,8 +55,8 @@ class BlockFunctions:
         """The steps of all runs together in a call to `advance`. It adapts to how long a call takes."""
 
         # Starting a run is cheap, so for that one size serves all blocks, and is never compiled again.
-        state_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self._program.shapes))
-        self._chunk = size if engine.has_fixed_size else max(1, min(_CHUNK_RUNS, _CHUNK_BYTES // state_bytes))
+        for_all_blocks = max(1, min(_CHUNK_RUNS, _CHUNK_BYTES // self._program.state_bytes))
+        self._chunk = size if engine.has_fixed_size else for_all_blocks
         self._begin = self._for_runs("begin", self._program.begin, self._chunk, [], self._program.shapes)
         self.advance = engine.compile(self._example_inputs(size), self._example_state(), device)
 

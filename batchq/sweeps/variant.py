@@ -1,7 +1,6 @@
 """`Variant`: the cells of a grid that differ only in floats, and the program that they share."""
 
 import functools
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -66,9 +65,8 @@ class Variant:
     @property
     def run_bytes(self) -> int:
         """The working memory of one run: its state twice over, its random words, and its results."""
-        state = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(self.program.shapes))
         results = sum(column.nbytes for column in self.columns.values())
-        return 2 * state + 256 * self.program.addresses.size + results
+        return 2 * self.program.state_bytes + 256 * self.program.addresses.size + results
 
     @property
     def engine_curves(self) -> dict[str, Column]:

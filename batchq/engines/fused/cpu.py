@@ -82,9 +82,11 @@ done:
   {leave}
   ret void
 }}
-attributes #0 = {{ noinline nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" }}
+attributes #0 = {{ noinline nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" {tuning} }}
 """
-MOST_RUNS = 32  # in a kernel at a time. More gain a few percent, and take twice as long to compile
+# LLVM's models of particular processors order this code no better than its general ones.
+_TUNING = {"avx512": '"tune-cpu"="x86-64-v4"', "avx2": '"tune-cpu"="x86-64-v3"'}
+_MOST_GROUPS = 4
 LOCK = threading.Lock()  # LLVM has one context
 
 
@@ -115,10 +117,10 @@ class Machine(NamedTuple):
         return "avx2" if "+avx2" in features else "other"
 
     def target(self, runs: int) -> Target:
-        """For this many runs at a time. Fewer than `MOST_RUNS` get a narrower kernel, which takes a step sooner."""
-        runs = min(MOST_RUNS, 2 ** math.ceil(math.log2(runs)))
+        """For about this many runs at a time, or as many as are worth having. A narrower kernel steps sooner."""
+        runs = 2 ** math.ceil(math.log2(runs))
         lanes = min(runs, WORDS_IN_A_REGISTER.get(self.instructions, 8))
-        return Target(lanes, runs // lanes, self.instructions)
+        return Target(lanes, min(runs // lanes, _MOST_GROUPS), self.instructions)
 
     def target_machine(self) -> llvm.TargetMachine:
         llvm.initialize_all_targets()
@@ -148,6 +150,7 @@ def module_text(kernel: Kernel, text: str, machine: Machine) -> str:
         lanes=kernel.target.runs,
         enter=enter,
         leave=leave,
+        tuning=_TUNING.get(machine.instructions, ""),
     )
 
 

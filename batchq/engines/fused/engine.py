@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -25,6 +24,8 @@ from batchq.tracing import cache
 from batchq.tracing.fingerprints import digest
 
 SHORT_JOB = 10**7  # steps for a thread. One kernel serves all such jobs, whatever their grid
+RUNS_AT_A_TIME = 32
+_CACHE_BYTES = 2**20
 _KEY = (0, 1)  # where it lies among the leaves of a run's inputs
 
 T = TypeVar("T")
@@ -36,9 +37,8 @@ def loop_of(program: Program, lockstep: bool) -> Loop:
 
     def step(arrays: tuple, inputs: Inputs, carry: _Carry) -> _Carry:
         run, window = carry
-        # Pair by pair, so that few values are in registers at a time.
-        words = [as_words(word_pairs(inputs.key, run.time, where)) for where in program.addresses[:, None]]
-        after, _ = program.step(inputs._replace(arrays=arrays), run, jnp.concatenate([np.zeros(0, np.uint32), *words]))
+        words = as_words(word_pairs(inputs.key, run.time, program.addresses))
+        after, _ = program.step(inputs._replace(arrays=arrays), run, words)
         return after, window
 
     def is_due(carry: _Carry, end: Array, max_steps: Array) -> Array:
@@ -138,7 +138,7 @@ class _Fused(Engine):
 
 
 class FusedOnCpu(_Fused):
-    largest_block = 2048
+    largest_block = 4096
 
     def __init__(self, job: Job, launchers: list[Launcher]) -> None:
         super().__init__(job, launchers[0].kernel)
@@ -148,20 +148,32 @@ class FusedOnCpu(_Fused):
     def lower(cls, job: Job) -> "FusedOnCpu":
         """Raises `Unsupported` if the step does not lower."""
         machine, compiler = cpu.Machine.host(), _Compiler(job)
-        run_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(job.program.shapes))
-        target = machine.target(min(job.runs_a_thread, math.ceil(cls.block_bytes / run_bytes)))
-        targets = [target]
-        if job.lockstep and job.runs_a_thread * job.min_steps >= SHORT_JOB:
-            common = (*_KEY, *(len(_KEY) + number for number, is_swept in enumerate(job.swept) if not is_swept))
-            targets = [target._replace(sharing=n, common=common) for n in groups.sharings(job.cells, target.runs)]
 
         def generate(kernel: Kernel, text: str) -> bytes:
             return cpu.object_code(cpu.module_text(kernel, text, machine), machine)
 
-        return cls(job, [compiler.compiled(target, machine, generate, cpu.CpuLauncher) for target in targets])
+        return cls(
+            job, [compiler.compiled(target, machine, generate, cpu.CpuLauncher) for target in _targets(job, machine)]
+        )
 
     def _launchers(self, device: jax.Device) -> list[Launcher]:
         return self._on_this_cpu
+
+
+def _targets(job: Job, machine: cpu.Machine) -> list[Target]:
+    """One kernel, or one for most of a grid's cells and another for those that are left over."""
+    state_bytes = job.program.state_bytes
+    runs = min(job.runs_a_thread, RUNS_AT_A_TIME, math.ceil(FusedOnCpu.block_bytes / state_bytes))
+    narrow = machine.target(runs)
+    if not job.lockstep or job.runs_a_thread * job.min_steps < SHORT_JOB:
+        return [narrow]
+
+    common = (*_KEY, *(len(_KEY) + number for number, is_swept in enumerate(job.swept) if not is_swept))
+    most, *rest = groups.sharings(job.cells, narrow.runs)
+    # Without draws to fill its waits, a step gains from more runs, if they fill the kernel and fit in the cache.
+    widens = most > 1 and job.runs_a_thread >= 16 * runs and 2 * runs * state_bytes <= _CACHE_BYTES
+    first = machine.target(2 * runs) if widens else narrow
+    return [first._replace(sharing=most, common=common), *(narrow._replace(sharing=n, common=common) for n in rest)]
 
 
 class FusedOnGpu(_Fused):

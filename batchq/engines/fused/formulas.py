@@ -38,7 +38,7 @@ class Formula:
     def of_buffer(cls, ir: Builder, buffer: Buffer, shape: tuple[int, ...]) -> "Formula":
         """A buffer that has been filled."""
         formula = cls(shape, buffer.dtype, lambda index: load_at(ir, buffer, index))
-        ir.cached(("stored", formula.compute), lambda: buffer)
+        formula.note_stored(ir, buffer)
         return formula
 
     @classmethod
@@ -70,7 +70,7 @@ class Formula:
 
     def read(self, ir: Builder, offset: Vector, count: int) -> list[Vector]:
         """For each run, `count` consecutive entries. They must lie within the array."""
-        if 2 * count > self.size or ir.lookup(("stored", self.compute)):
+        if 2 * count > self.size or self.is_stored(ir):
             return load_row(ir, self._buffer(ir), offset, count)
         return [self.at(ir, Index(ir.op("add", offset, entry))) for entry in range(count)]
 
@@ -87,6 +87,12 @@ class Formula:
 
         operands = [self, *(write.values for write in writes if isinstance(write, Fill))]
         return Formula.of(operands, self.shape, self.dtype, compute, cost=2 * len(writes))
+
+    def is_stored(self, ir: Builder) -> bool:
+        return ir.lookup(("stored", self.compute)) is not None
+
+    def note_stored(self, ir: Builder, buffer: Buffer) -> None:
+        ir.cached(("stored", self.compute), lambda: buffer)
 
     def stored(self, ir: Builder) -> "Formula":
         """The same array, computed now."""

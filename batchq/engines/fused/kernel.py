@@ -41,6 +41,7 @@ from batchq.engines.fused.tables import NotInPlace, Table, Value
 from batchq.tracing.jaxprs import arguments_of, aval_of, read
 
 _LONG_CODE = 16_000  # lines
+_LANES_WITH_PASSES = 8
 
 
 class Target(NamedTuple):
@@ -107,10 +108,9 @@ class Kernel:
 
 
 def lower_loop(loop: Loop, target: Target) -> tuple[Kernel, str]:
-    """A kernel and its code.
+    """A kernel, which may take fewer runs at a time than the target, and its code.
 
-    Every leaf of more than a few entries is tried as a table, and then in registers. A long step has enough to overlap
-    without several groups, so its kernel may have fewer than the target.
+    Every leaf of more than a few entries is tried as a table, and then in registers.
     """
     arrays = [*loop.carry, *loop.data]
     if any(leaf.size >= 2**31 - PADDING or not isinstance(leaf.dtype, np.dtype) for leaf in arrays):
@@ -119,14 +119,25 @@ def lower_loop(loop: Loop, target: Target) -> tuple[Kernel, str]:
     while True:
         try:
             kernel, text = _Writer(loop, target, tables).write()
-            is_long = text.count("\n") > _LONG_CODE or kernel.has_passes
-            if not (is_long and target.groups > 1 and target.runs > target.sharing):
+            if (narrower := _narrower(kernel, text)) is None:
                 return kernel, text
-            target = target._replace(groups=target.groups // 2)
+            target = narrower
         except NotInPlace as error:
             if error.buffer.leaf not in tables or error.buffer.size > MAX_VECTORS:
                 raise
             tables.remove(error.buffer.leaf)
+
+
+def _narrower(kernel: Kernel, text: str) -> Target | None:
+    """A long step has enough to overlap without several groups. A pass takes as long for a spare lane as for a run."""
+    target = kernel.target
+    if target.runs == target.sharing:
+        return None
+    if target.groups > 1 and (kernel.has_passes or text.count("\n") > _LONG_CODE):
+        return target._replace(groups=target.groups // 2)
+    if kernel.has_passes and target.lanes > _LANES_WITH_PASSES:
+        return target._replace(lanes=target.lanes // 2)
+    return None
 
 
 class _Writer:
@@ -137,6 +148,9 @@ class _Writer:
         self._fixed = _slots("fixed", loop.fixed)
         self._carried = _slots("carried", loop.carry, tables)
         self._curves = _slots("curve", loop.points)
+        close = loop.close.jaxpr
+        self._stepped = {leaf for leaf, var in enumerate(close.invars) if close.outvars[leaf] is var} - {loop.clock}
+        """The leaves that change only by what a step computes."""
 
     def write(self) -> tuple[Kernel, str]:
         ir, lowering = self._ir, self._lowering
@@ -197,10 +211,20 @@ class _Writer:
             if isinstance(mask, Vector) and mask.dtype == BOOL and mask.literal is None:
                 # As it is, LLVM would make its comparison again in every step.
                 self._values[var] = as_array(self._ir.mask_of(self._ir.words_of(mask)))
+        self._row_caches = self._new_row_caches()
         self._draws_ahead = None
         if loop.is_lockstep and self._target.runs > 1:
             avals = list(map(aval_of, self._stages.passed))
             self._draws_ahead = DrawsAhead(self._ir, self._target.sharing, avals)
+
+    def _new_row_caches(self) -> dict[int, RowCache]:
+        """By leaf, for the tables that only steps change."""
+        first = self._carry.get()
+        return {
+            leaf: RowCache(self._ir, table.buffer, self._ir.place(), self._stepped_vectors(first))
+            for leaf, table in enumerate(first)
+            if isinstance(table, Table) and leaf in self._stepped
+        }
 
     def _draw(self, time: Vector) -> list[np.ndarray]:
         values = self._values | {self._clock_var: as_array(time)}
@@ -226,12 +250,6 @@ class _Writer:
 
         counter = ir.alloca("i64")
         ir.emit(f"store i64 0, ptr {counter}")
-        first = self._carry.get()
-        self._row_caches = {
-            leaf: RowCache(ir, table.buffer, ir.place(), self._without_clock(first))
-            for leaf, table in enumerate(first)
-            if isinstance(table, Table)
-        }
         with ir.loop() as go_on_if:
             step = ir.assign(f"load i64, ptr {counter}")
             time = time_after(ir.splat(ir.pure(f"trunc i64 {step} to i32"), INT32))
@@ -246,13 +264,14 @@ class _Writer:
     def _step(self, time: Vector, draws: list[np.ndarray]) -> None:
         carry, before = self._carry, self._carry.get()
         for leaf, cache in self._row_caches.items():
-            cache.begin_step(self._without_clock(before))
+            cache.begin_step(self._stepped_vectors(before))
             before[leaf] = replace(before[leaf], load_row=cache.load_row)
         values = self._values | dict(zip(self._carry_vars, before, strict=True))
         values |= {self._clock_var: as_array(time)} | dict(zip(self._stages.passed, draws, strict=True))
 
         self._lowering.run(self._stages.rest, values)
-        tables = carry.as_writes({leaf: read(values, [self._results[leaf]])[0] for leaf in self._row_caches})
+        leaves = [leaf for leaf, slot in enumerate(self._carried) if slot.is_table]
+        tables = carry.as_writes({leaf: read(values, [self._results[leaf]])[0] for leaf in leaves})
         for leaf, cache in self._row_caches.items():
             cache.keep_last_row(tables[leaf])
         carry.commit(tables)
@@ -263,11 +282,11 @@ class _Writer:
             if leaf not in tables and leaf != self._loop.clock:  # which is put forward after the last step
                 after[leaf] = carry.assign(leaf, result)
         for cache in self._row_caches.values():
-            cache.end_step(self._without_clock(after))
+            cache.end_step(self._stepped_vectors(after))
 
-    def _without_clock(self, carry: Sequence[Value]) -> list[Vector]:
-        """The vectors of the leaves that are in registers."""
-        leaves = [x for leaf, x in enumerate(carry) if leaf != self._loop.clock and isinstance(x, np.ndarray)]
+    def _stepped_vectors(self, carry: Sequence[Value]) -> list[Vector]:
+        """Of the `_stepped` leaves that are in registers."""
+        leaves = [x for leaf, x in enumerate(carry) if leaf in self._stepped and isinstance(x, np.ndarray)]
         return [vector for x in leaves for vector in x.flat]
 
     # Windows

@@ -216,6 +216,8 @@ class Lowering:
 
     def _where(self, mask: Vector, yes: Value, no: Value) -> Value:
         ir = self.ir
+        if mask.literal is not None:
+            return yes if mask.literal == "1" else no
         if isinstance(yes, Table) and isinstance(no, Table) and yes.buffer is no.buffer:
             return yes.where(ir, mask, no)
         if no.size <= LARGE or (_is_in_registers(yes) and _is_in_registers(no)):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchq.engines.fused.arithmetic import RULES, bitcast, convert, exact_extreme
-from batchq.engines.fused.formulas import Formula, along, new_scratch, pass_width
+from batchq.engines.fused.formulas import CHEAP, Formula, along, new_scratch, pass_width
 from batchq.engines.fused.ir import BOOL, INT32, Builder, Variable, Vector, store
 from batchq.engines.fused.lanes import each_lane
 from batchq.engines.fused.memory import Index, first_address
@@ -45,7 +45,6 @@ def arg_extreme(ir: Builder, name: str, x: Formula, index_dtype: np.dtype) -> Ve
 
 def running_sum(ir: Builder, x: Formula) -> Formula:
     """Of integers."""
-    x = x.cheap(ir)
     buffer = new_scratch(ir, x.dtype, x.size)
     zero = ir.constant(0, x.dtype)
 
@@ -70,7 +69,6 @@ def short_running_sums(ir: Builder, x: Formula) -> Formula | None:
     length = x.shape[-1]
     if pass_width(ir) % length:
         return None
-    x = x.cheap(ir)
     buffer = new_scratch(ir, x.dtype, x.size)
 
     def add_vector(index: Index, is_inside: Vector | None) -> None:
@@ -109,11 +107,13 @@ def _float_extreme(ir: Builder, name: str, x: Formula) -> Vector:
 
 
 def _totals(ir: Builder, x: Formula, totals: Sequence[_Total]) -> list[Vector]:
-    """All in one pass."""
-    x = x.cheap(ir)
+    """All in one pass, which also stores the entries if they are dear."""
+    kept = None if x.cost <= CHEAP or x.is_stored(ir) else new_scratch(ir, x.dtype, x.size)
 
     def add_vector(index: Index, is_inside: Vector | None) -> None:
         entry = x.at(ir, index)
+        if kept:
+            store(ir, first_address(ir, kept, index), entry)
         for total, variable in zip(totals, variables, strict=True):
             term = total.term(entry, index)
             if is_inside:
@@ -127,6 +127,8 @@ def _totals(ir: Builder, x: Formula, totals: Sequence[_Total]) -> list[Vector]:
             lane.give(_combine_places(ir, total.operation, variable.get()))
             for total, variable in zip(totals, variables, strict=True)
         ]
+    if kept:
+        x.note_stored(ir, kept)
     return [result() for result in results]
 
 
