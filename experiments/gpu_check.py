@@ -25,8 +25,8 @@ import batchq as bq
 from batchq.cli.catalogue import built_in
 from batchq.engines.base import BlockState, Job, Unsupported
 from batchq.engines.fused import cuda
+from batchq.engines.fused.advance import lower_loop
 from batchq.engines.fused.engine import loop_of
-from batchq.engines.fused.kernel import lower_loop
 from batchq.engines.scan import UnrolledScan
 from batchq.learners import ExpectedSarsa, ModelBased, QLearning, Sarsa
 from batchq.step.program import PER_RUN, Limit, trace_program

@@ -17,7 +17,7 @@ import batchq as bq
 from batchq.learners import QLearning, Sarsa
 
 REPEATS = 7
-SWEEP = "sweep windy-grid --alpha 0.2,0.6 --seeds 30 --episodes 100"
+SWEEP = "sweep windy --alpha 0.2,0.6 --seeds 30 --episodes 100"
 
 
 class Queue(bq.World):
@@ -40,7 +40,7 @@ def random_table(number):
 
 
 IN_A_PROCESS = {
-    "other floats": lambda number: (bq.worlds.WindyGrid(), Sarsa(alpha=[0.1 + number / 20, 0.9])),
+    "other floats": lambda number: (bq.worlds.Windy(), Sarsa(alpha=[0.1 + number / 20, 0.9])),
     "other floats, a user's world": lambda number: (Queue(arrival=0.2 + number / 20), QLearning()),
     "another table of the same shape": lambda number: (random_table(number), QLearning()),
 }

@@ -14,8 +14,9 @@ from jax import lax
 
 import batchq as bq
 from batchq.engines.fused import cpu
+from batchq.engines.fused.advance import lower_loop
 from batchq.engines.fused.engine import loop_of
-from batchq.engines.fused.kernel import Target, lower_loop
+from batchq.engines.fused.kernel import Target
 from batchq.engines.limits import cores
 from batchq.learners import TD0, ExpectedSarsa, FixedPolicy, QLearning, RandomTable, Sarsa
 from batchq.schedules import Exponential, Linear, VisitDecay

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from batchq.engines.fused import cpu
-from batchq.engines.fused.kernel import lower_loop
+from batchq.engines.fused.advance import lower_loop
 from batchq.engines.fused.loop import trace_loop
 from batchq.step.windows import NEVER
 from batchq.tracing import portable

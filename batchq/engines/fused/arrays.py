@@ -12,6 +12,7 @@ from batchq.engines.base import Unsupported
 from batchq.engines.fused.arithmetic import RULES
 from batchq.engines.fused.ir import Builder, Vector
 
+FEW_ENTRIES = 8  # an array of no more is indexed by comparing, not by address
 MAX_VECTORS = 512  # in one array
 
 Ints = tuple[int, ...]

@@ -12,7 +12,8 @@ from jax import Array
 
 from batchq.engines.base import Advance, BlockState, Engine, Job, Unsupported
 from batchq.engines.fused import cpu, cuda, groups, launch
-from batchq.engines.fused.kernel import Kernel, Target, lower_loop
+from batchq.engines.fused.advance import lower_loop
+from batchq.engines.fused.kernel import Kernel, Target
 from batchq.engines.fused.launch import Launcher
 from batchq.engines.fused.loop import Loop, trace_loop
 from batchq.step import windows

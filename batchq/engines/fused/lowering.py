@@ -5,7 +5,6 @@ import inspect
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, TypeGuard
 
 import jax
@@ -14,18 +13,19 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Var
 
 from batchq.engines.base import Unsupported
 from batchq.engines.fused.arithmetic import RULES, clamp
-from batchq.engines.fused.arrays import FOLDS, MAX_VECTORS, REARRANGEMENTS, check_size, map_entries
+from batchq.engines.fused.arrays import FEW_ENTRIES, FOLDS, MAX_VECTORS, REARRANGEMENTS, check_size, map_entries
+from batchq.engines.fused.carry import Carry
 from batchq.engines.fused.formulas import LARGE, Fill, Formula
 from batchq.engines.fused.indexing import INDEXING, Box, in_registers
-from batchq.engines.fused.ir import Builder, Variable, Vector
+from batchq.engines.fused.ir import Vector
 from batchq.engines.fused.large import LargeArrays, is_constant, is_uniform
 from batchq.engines.fused.memory import Buffer
-from batchq.engines.fused.tables import NotInPlace, Table, Value, commit
+from batchq.engines.fused.simplify import Simplifier
+from batchq.engines.fused.tables import NotInPlace, Table, Value, is_leaf
 from batchq.tracing import portable
 from batchq.tracing.jaxprs import aval_of, bind, evaluate, interpret, place_of
 
 MAX_INSTRUCTIONS = 30_000  # past this, LLVM takes longer than it saves
-FEW_ENTRIES = 8  # an array of no more is indexed by comparing, not by address
 _LARGE_CONSTANT = 64  # entries; arithmetic on larger constants is done at once, and on smaller ones by LLVM
 
 _RESHAPES = ("reshape", "squeeze", "copy", "stop_gradient", "convert_element_type")
@@ -38,7 +38,7 @@ _HINTS = {"weak_type", "sharding", "out_sharding", "indices_are_sorted", "unique
 class Lowering:
     """An interpreter of jaxprs, which emits the code for each equation."""
 
-    def __init__(self, ir: Builder) -> None:
+    def __init__(self, ir: Simplifier) -> None:
         self.ir = ir
         self.large = LargeArrays(ir)
         self.active: Vector | None = None
@@ -62,7 +62,7 @@ class Lowering:
 
     def vectors(self, value: Value, use: str = "a use of all the entries") -> np.ndarray:
         """Any value as an array of vectors. `use` says what needs that, in case it is refused."""
-        if _is_leaf(value) and not LARGE < value.size <= MAX_VECTORS:
+        if is_leaf(value) and not LARGE < value.size <= MAX_VECTORS:
             raise NotInPlace(value.buffer, use)
         check_size(value.shape)
         if isinstance(value, np.ndarray) and is_constant(value):
@@ -223,9 +223,9 @@ class Lowering:
         if no.size <= LARGE or (_is_in_registers(yes) and _is_in_registers(no)):
             arrays = [self.vectors(case, "a choice between a table and a new array") for case in (yes, no)]
             return map_entries(functools.partial(ir.select, mask), *arrays)
-        if _is_leaf(yes) and not _is_leaf(no):  # then only the runs that take the other pay for a pass
+        if is_leaf(yes) and not is_leaf(no):  # then only the runs that take the other pay for a pass
             return yes.with_writes(ir, [Fill(None, self.large.formula(no), ir.op("xor", mask, 1))])
-        return (no if _is_leaf(no) else self.large.formula(no)).with_writes(
+        return (no if is_leaf(no) else self.large.formula(no)).with_writes(
             ir, [Fill(None, self.large.formula(yes), mask)]
         )
 
@@ -251,7 +251,7 @@ class Lowering:
             return [self._select(which, cases) for cases in zip(first, *others, strict=True)]
 
         has_large_result = any(result.size > LARGE for result in branches[0].out_avals)
-        if len(branches) != 2 or any(map(_is_leaf, operands)) or has_large_result:
+        if len(branches) != 2 or any(map(is_leaf, operands)) or has_large_result:
             return run_the_rest(run_branch(0))
         usual = [self.vectors(x) for x in run_branch(0)]
         is_taken = ir.any_lane(ir.compare("eq", which, 1))
@@ -272,7 +272,7 @@ class Lowering:
             running = self.ir.both(self.active, self.vectors(self.call(cond_jaxpr, *cond_consts, *before)[0]).item())
             go_on_if(self.ir.any_lane(running))
             with self.masked(running):
-                carry.set(self.call(body_jaxpr, *body_consts, *before), running)
+                carry.set(dict(enumerate(self.call(body_jaxpr, *body_consts, *before))), running)
         return carry.get()
 
     def _scan(self, *operands: Value, jaxpr: ClosedJaxpr, length: int, reverse: bool, **counts: Any) -> list[Value]:
@@ -285,75 +285,12 @@ class Lowering:
             raise Unsupported("a scan with inputs or outputs for each iteration")
         carry = Carry(self, operands[n_consts:])
         with self.ir.counting(length):
-            carry.set(self.call(jaxpr, *operands[:n_consts], *carry.get()))
+            carry.set(dict(enumerate(self.call(jaxpr, *operands[:n_consts], *carry.get()))))
         return carry.get()
-
-
-class Carry:
-    """What a loop hands from one iteration to the next: the run's tables, and arrays in registers."""
-
-    def __init__(self, lowering: Lowering, start: Sequence[Value]) -> None:
-        self._lowering = lowering
-        self._parts: list[Any] = []
-        for value in start:
-            if _is_leaf(value):
-                self._parts.append(value)
-            else:
-                self._parts.append(map_entries(functools.partial(Variable.of, lowering.ir), lowering.vectors(value)))
-        self.commit({position: part for position, part in enumerate(self._parts) if isinstance(part, Table)})
-
-    def get(self) -> list[Any]:
-        return [part if isinstance(part, Table) else map_entries(Variable.get, part) for part in self._parts]
-
-    def scalar(self, position: int) -> Vector:
-        variable: Variable = self._parts[position].item()
-        return variable.get()
-
-    def set(self, values: Sequence[Value], running: Vector | None = None) -> None:
-        """A lane that is not `running` keeps what it has. For a table, it must not be active either."""
-        tables = {}
-        for position, value in enumerate(values):
-            if isinstance(self._parts[position], Table):
-                tables[position] = value
-            else:
-                self.assign(position, value, running)
-        self.commit(self.as_writes(tables))
-
-    def assign(self, position: int, value: Value, running: Vector | None = None) -> np.ndarray:
-        """To a part in registers. Gives the value as vectors."""
-        ir, vectors = self._lowering.ir, self._lowering.vectors(value, "a copy")
-        for variable, new in zip(self._parts[position].flat, vectors.flat, strict=True):
-            variable.set(ir.select(running, new, variable.get()) if running else new)
-        return vectors
-
-    def as_writes(self, values: dict[int, Value]) -> dict[int, Table]:
-        """New values for some tables, by position, each as writes to its own buffer."""
-        lowering = self._lowering
-
-        def written(table: Table, value: Value) -> Table:
-            if isinstance(value, Table) and value.buffer is table.buffer:
-                return value
-            if table.size <= LARGE:
-                raise NotInPlace(table.buffer, "a new value for every entry")
-            current = replace(table, version=table.buffer.version)
-            return current.with_writes(lowering.ir, [Fill(None, lowering.large.formula(value), None)])
-
-        return {position: written(self._parts[position], value) for position, value in values.items()}
-
-    def commit(self, tables: dict[int, Table]) -> None:
-        commit(self._lowering.ir, list(tables.values()), self._lowering.active)
-        for position in tables:
-            table = self._parts[position]
-            self._parts[position] = replace(table, version=table.buffer.version, writes=())
 
 
 def _is_in_memory(value: Value) -> TypeGuard[Table | Formula]:
     return isinstance(value, Table | Formula)
-
-
-def _is_leaf(value: Value) -> TypeGuard[Table]:
-    """Whether it is one of the run's own tables."""
-    return isinstance(value, Table) and value.buffer.leaf is not None
 
 
 def _is_in_registers(value: Value) -> bool:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from jax.extend.core import JaxprEqn, Literal, Var
 
+from batchq.engines.fused.arrays import FEW_ENTRIES
 from batchq.engines.fused.formulas import LARGE
-from batchq.engines.fused.lowering import FEW_ENTRIES
 from batchq.tracing.jaxprs import aval_of
 
 _MOST_AHEAD = 2 * LARGE  # entries in one array

@@ -7,6 +7,7 @@ the end of each iteration of a loop. A value that describes the buffer before a 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeGuard
 
 import numpy as np
 
@@ -99,6 +100,11 @@ class Table:
 
 Value = Table | Formula | np.ndarray
 """What stands for a JAX array: a table, a formula, an array of vectors in registers, or an array of constants."""
+
+
+def is_leaf(value: Value) -> TypeGuard[Table]:
+    """Whether it is one of the run's own tables."""
+    return isinstance(value, Table) and value.buffer.leaf is not None
 
 
 def commit(ir: Builder, tables: Sequence[Table], active: Vector | None) -> None:
