@@ -24,7 +24,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import platformdirs
 
-MAX_ENTRIES = 64  # in memory
+MAX_ENTRIES = 256  # in memory
 MAX_BYTES = 2**28  # on disk. The entries that have been unused for longest go first
 FOLDER_VARIABLE = "BATCHQ_CACHE_DIR"
 _SUFFIX = ".compiled"

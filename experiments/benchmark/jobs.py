@@ -98,10 +98,12 @@ def by_numba(job):
     began = time.perf_counter()
     loop(*small)
     compiling = time.perf_counter() - began
-    loop(*arguments)  # as with batchq, the second time counts, when the system has memory at hand
-    began = time.perf_counter()
-    earned, steps = loop(*arguments)[0].T
-    return steps.sum() / (time.perf_counter() - began), np.mean(earned / steps), compiling
+    seconds = []
+    for _ in range(3):  # as with batchq, the first does not count, since the system may have no memory at hand
+        began = time.perf_counter()
+        earned, steps = loop(*arguments)[0].T
+        seconds.append(time.perf_counter() - began)
+    return steps.sum() / min(seconds[1:]), np.mean(earned / steps), compiling
 
 
 def sweep_of(job):

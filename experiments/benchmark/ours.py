@@ -36,17 +36,18 @@ if os.environ.get("BENCHMARK_AVX2"):
 
 
 def measure(world, learner, **options):
-    """The second of two equal sweeps, whole. The first has an empty cache, and takes longer by its compiling."""
+    """The quicker of two whole sweeps. One before them has an empty cache, and takes longer by its compiling."""
     seconds = []
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, BATCHQ_CACHE_DIR=folder):
         bq.sweep(Track(size=2), QLearning(), seeds=1, steps=1, progress=False)  # which pays for the imports
-        for _ in range(2):
+        for _ in range(3):
             result = None
             gc.collect()  # or a pause of a tenth of a second falls into some timings and not others
             began = time.perf_counter()
             result = bq.sweep(world, learner, progress=False, **options)
             seconds.append(time.perf_counter() - began)
-    return int(result.steps_run.sum()) / seconds[1], float(result.mean_reward.mean()), max(0, seconds[0] - seconds[1])
+    first, best = seconds[0], min(seconds[1:])
+    return int(result.steps_run.sum()) / best, float(result.mean_reward.mean()), max(0, first - best)
 
 
 def measure_workload(engine, workload, grid, runs, steps, **options):

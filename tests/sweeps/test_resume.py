@@ -16,7 +16,7 @@ MINE = {"top": bq.Snapshot(lambda q: q[0]), "bought": bq.Sum(lambda t: t.action)
 CASES = {
     "steps": (Track(), Sarsa(alpha=[0.1, 0.5]), {"steps": 5000, "record": ["regret", "q_error"]}),
     "episodes": (Shop(), Sarsa(alpha=[0.1, 0.5]), {"episodes": 40, "record": ["visits", MINE], "engine": "scan"}),
-    "plans": (Corridor(length=4), ModelBased(gamma=[0.5, 0.9], replan_every=25), {"episodes": 12, "steps": 200}),
+    "plans": (Corridor(length=4), ModelBased(gamma=[0.5, 0.9], replan_every=25), {"episodes": 40, "steps": 200}),
 }
 
 

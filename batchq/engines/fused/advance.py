@@ -27,6 +27,7 @@ from batchq.tracing.jaxprs import arguments_of, read
 
 _LONG_CODE = 16_000  # lines
 _LANES_WITH_PASSES = 8
+_RUNS_TO_DRAW_AHEAD = 16  # with fewer, a step has waits enough to draw in
 
 
 def lower_loop(loop: Loop, target: Target) -> tuple[Kernel, str]:
@@ -80,7 +81,7 @@ class _Writer:
         self._carry = Carry(lowering, self._rows.load(self._carried))
         self._stepper = Stepper(lowering, self._loop, self._carry, self._rows.load(self._fixed), self._target.common)
         self._draws = None
-        if self._loop.is_lockstep and self._target.runs > 1:
+        if self._target.sharing > 1 or (self._loop.is_lockstep and self._target.runs >= _RUNS_TO_DRAW_AHEAD):
             self._draws = DrawsAhead(ir, self._target.sharing, self._stepper.drawn)
         self._window_end = Variable.of(ir, self._look_up_window_end())
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from batchq.engines.fused.arrays import map_entries
+from batchq.engines.fused.arrays import MAX_VECTORS, map_entries
 from batchq.engines.fused.formulas import LARGE, Fill
 from batchq.engines.fused.ir import Variable, Vector
+from batchq.engines.fused.large import is_in_registers
 from batchq.engines.fused.tables import NotInPlace, Table, Value, commit, is_leaf
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ class Carry:
         def written(table: Table, value: Value) -> Table:
             if isinstance(value, Table) and value.buffer is table.buffer:
                 return value
-            if table.size <= LARGE:
+            if table.size <= (MAX_VECTORS if is_in_registers(value) else LARGE):
                 raise NotInPlace(table.buffer, "a new value for every entry")
             current = replace(table, version=table.buffer.version)
             return current.with_writes(lowering.ir, [Fill(None, lowering.large.formula(value), None)])

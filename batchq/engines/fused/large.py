@@ -31,6 +31,11 @@ def is_uniform(value: Value) -> bool:
     return isinstance(value, np.ndarray) and value.size > 0 and (value.size == 1 or not any(value.strides))
 
 
+def is_in_registers(value: Value) -> bool:
+    """Whether it is an array of several vectors."""
+    return isinstance(value, np.ndarray) and not is_constant(value) and not is_uniform(value)
+
+
 class LargeArrays:
     def __init__(self, ir: Builder) -> None:
         self._ir = ir

@@ -18,7 +18,7 @@ from batchq.engines.fused.carry import Carry
 from batchq.engines.fused.formulas import LARGE, Fill, Formula
 from batchq.engines.fused.indexing import INDEXING, Box, in_registers
 from batchq.engines.fused.ir import Vector
-from batchq.engines.fused.large import LargeArrays, is_constant, is_uniform
+from batchq.engines.fused.large import LargeArrays, is_constant, is_in_registers, is_uniform
 from batchq.engines.fused.memory import Buffer
 from batchq.engines.fused.simplify import Simplifier
 from batchq.engines.fused.tables import NotInPlace, Table, Value, is_leaf
@@ -106,7 +106,7 @@ class Lowering:
         if name in FOLDS:
             return self._fold(eqn, operands[0])
         if name in REARRANGEMENTS:
-            return self._rearrange(_with_parameters(REARRANGEMENTS[name], eqn), operands)
+            return self._rearrange(eqn, operands)
         raise Unsupported("no rule for this primitive")
 
     def _elementwise(self, eqn: JaxprEqn, operands: list[Value]) -> Value:
@@ -115,8 +115,7 @@ class Lowering:
         if result.size > 1 and all(map(is_uniform, operands)):
             entries = [self.vectors(np.asarray(x).flat[:1]) for x in operands]
             return np.broadcast_to(map_entries(functools.partial(rule, self.ir), *entries).reshape(()), result.shape)
-        is_in_registers = any(map(_is_in_registers, operands)) and not any(map(_is_in_memory, operands))
-        if result.size > (MAX_VECTORS if is_in_registers else LARGE):
+        if result.size > (MAX_VECTORS if _belong_in_registers(operands) else LARGE):
             return self.large.elementwise(name, rule, operands, result.shape, result.dtype)
         return map_entries(functools.partial(rule, self.ir), *map(self.vectors, operands))
 
@@ -125,23 +124,31 @@ class Lowering:
         if name in _EMPTY_REDUCTIONS and x.size == 0:
             return np.full(result.shape, _EMPTY_REDUCTIONS[name], result.dtype)
         rule = _with_parameters(FOLDS[name], eqn)
-        is_large = x.size > (MAX_VECTORS if _is_in_registers(x) else LARGE)
+        is_large = x.size > (MAX_VECTORS if is_in_registers(x) else LARGE)
         if is_large and (folded := self.large.folded(name, x, eqn.params, rule)) is not None:
             return folded
         return rule(self.ir, self.vectors(x))
 
-    def _rearrange(self, rule: Callable, operands: list[Value]) -> Any:
-        if any(_is_in_memory(x) and x.size > LARGE for x in operands) or sum(x.size for x in operands) > MAX_VECTORS:
-            if len(operands) > 1 or _is_in_memory(operands[0]):
-                return self.large.rearranged(rule, operands)
-            return rule(*operands)  # a view, of any size
+    def _rearrange(self, eqn: JaxprEqn, operands: list[Value]) -> Any:
+        name = eqn.primitive.name
+        rule = _with_parameters(REARRANGEMENTS[name], eqn)
+        if len(operands) == 1 and isinstance(operands[0], np.ndarray):
+            return rule(operands[0])  # a view, of any size
+        if not any(map(_is_in_memory, operands)):
+            most_in_registers = MAX_VECTORS
+        elif name in ("concatenate", "stack"):  # in memory, each entry would have to be looked up
+            most_in_registers = MAX_VECTORS // 2
+        else:
+            most_in_registers = LARGE
+        if any(aval_of(atom).size > most_in_registers for atom in (*eqn.invars, *eqn.outvars)):
+            return self.large.rearranged(rule, operands)
         return rule(*map(self.vectors, operands))
 
     def _short_slice(self, eqn: JaxprEqn, array: Value) -> Value:
         starts, limits, strides = (eqn.params[key] for key in ("start_indices", "limit_indices", "strides"))
         sizes = np.subtract(limits, starts).tolist()
         if math.prod(sizes) > LARGE:
-            return self._rearrange(_with_parameters(REARRANGEMENTS["slice"], eqn), [array])
+            return self._rearrange(eqn, [array])
         entries = Box.at(self.ir, array.shape, sizes, starts).read_into_registers(self.ir, array)
         return entries[tuple(slice(0, None, stride) for stride in strides or ())]
 
@@ -159,7 +166,7 @@ class Lowering:
             if position != update_position:
                 check_size(x.shape)
                 return x if is_constant(x) else self.vectors(x)
-            return self.large.formula(x) if x.size > LARGE and not _is_in_registers(x) else self.vectors(x)
+            return self.large.formula(x) if x.size > LARGE and not is_in_registers(x) else self.vectors(x)
 
         array = self._indexable(operands[0], is_written=update_position is not None)
         others = [prepared(position, x) for position, x in enumerate(operands[1:], start=1)]
@@ -168,7 +175,7 @@ class Lowering:
     def _indexable(self, value: Value, is_written: bool) -> Value:
         if not isinstance(value, np.ndarray):
             return value
-        if value.size > (MAX_VECTORS if _is_in_registers(value) else LARGE) and (is_written or not is_constant(value)):
+        if value.size > (MAX_VECTORS if is_in_registers(value) else LARGE) and (is_written or not is_constant(value)):
             return self.large.formula(value)
         if is_constant(value) and value.size > FEW_ENTRIES and not is_written:
             return self.large.formula(value) if is_uniform(value) else self.large.shared(value)
@@ -220,7 +227,7 @@ class Lowering:
             return yes if mask.literal == "1" else no
         if isinstance(yes, Table) and isinstance(no, Table) and yes.buffer is no.buffer:
             return yes.where(ir, mask, no)
-        if no.size <= LARGE or (_is_in_registers(yes) and _is_in_registers(no)):
+        if no.size <= LARGE or (is_in_registers(yes) and is_in_registers(no)):
             arrays = [self.vectors(case, "a choice between a table and a new array") for case in (yes, no)]
             return map_entries(functools.partial(ir.select, mask), *arrays)
         if is_leaf(yes) and not is_leaf(no):  # then only the runs that take the other pay for a pass
@@ -293,9 +300,12 @@ def _is_in_memory(value: Value) -> TypeGuard[Table | Formula]:
     return isinstance(value, Table | Formula)
 
 
-def _is_in_registers(value: Value) -> bool:
-    """Whether it is an array of several vectors."""
-    return isinstance(value, np.ndarray) and not is_constant(value) and not is_uniform(value)
+def _belong_in_registers(operands: Sequence[Any]) -> bool:
+    """Whether some of them are there. A row that was broadcast does not count against an array in memory."""
+    there = [x for x in operands if is_in_registers(x)]
+    if any(map(_is_in_memory, operands)):
+        return any(len(set(x.flat)) > LARGE for x in there)
+    return bool(there)
 
 
 def _registers(values: Sequence[Any]) -> list[Vector]:
