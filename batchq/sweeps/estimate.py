@@ -195,8 +195,10 @@ def _trial(run_queue: RunQueue, layout: Layout, workers: Workers, seconds: float
     variant, size = run_queue.variant, run_queue.block_size
     blocks = math.ceil(run_queue.runs / size)
     busy_threads = min(workers.threads, blocks)
-    cells = variant.cells[np.arange(size) * variant.cells.size // size]
-    task = Task(Block.empty(), layout.block(cells * len(layout.seeds) + np.arange(size) % len(layout.seeds)), size)
+    width = min(size, variant.cells.size)  # the cells of each seed, which share its draws as they will in the sweep
+    seed, place = np.divmod(np.arange(size), width)
+    cells = variant.cells[place * variant.cells.size // width]
+    task = Task(Block.empty(), layout.block(cells * len(layout.seeds) + seed % len(layout.seeds)), size)
 
     started_at, running_seconds = time.perf_counter(), 0.0
     for limit in (seconds / 10, seconds):  # the first lets calls to the engine grow to their length

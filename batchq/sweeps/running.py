@@ -114,9 +114,9 @@ class RunningBlock:
     def _call_engine(self) -> None:
         functions, before = self._functions, self._seen.time
         limit = self._limit()
-        moving = self._size if self._engine.has_fixed_size else np.count_nonzero(~limit.reached(self._seen))
-        moving = max(moving, self._engine.multiple)  # fewer runs than lanes take no less time
-        most_steps = math.ceil(functions.work_a_call / moving)
+        moving = int(np.count_nonzero(~limit.reached(self._seen)))
+        least_cost = self._size if self._engine.has_fixed_size else self._engine.multiple  # of a step, in runs
+        most_steps = math.ceil(functions.work_a_call / max(moving, least_cost))
 
         started_at = time.perf_counter()
         limit = limit._replace(time=np.minimum(limit.time, before + most_steps))
@@ -124,11 +124,7 @@ class RunningBlock:
 
         steps = self._seen.time - before
         if 2 * steps.max() > most_steps:
-            work = (
-                steps.max() * moving
-                if self._engine.has_fixed_size
-                else max(steps.sum(), steps.max() * self._engine.multiple)
-            )
+            work = max(steps.sum(), steps.max() * least_cost)
             functions.work_a_call = math.ceil(work * min(16, CALL_SECONDS / (time.perf_counter() - started_at)))
 
     def _limit(self) -> Limit:

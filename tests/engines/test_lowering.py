@@ -242,6 +242,8 @@ def test_the_rewritten_arithmetic_is_still_right_and_has_the_same_bits_in_both_e
         (lambda i, q: lax.cummax(q), "a use of all the entries, on a table of 600 entries"),
         (lambda i, q: q.at[i].set(jnp.sort(q[:3])[0]), "sort at .*test_lowering.py.*no rule"),
         (lambda i, q: q.at[i].set(jnp.arctan(q[0])), "atan at"),
+        (lambda i, q: q.at[i].set(jnp.tanh(jnp.arange(5) / 3)[i]), "tanh at .* of a constant"),
+        (lambda i, q: q.at[i].set(jnp.tanh(jnp.arange(500) / 3)[i]), "tanh at .* of a constant"),
         (lambda i, q: q.at[i].apply(jnp.negative), "a function applied to entries"),
         (lambda i, q: lax.fori_loop(0, i, lambda k, x: x.at[k].add(q[0]), q), "before a loop that writes"),
         (lambda i, q: lax.fori_loop(0, i, lambda k, x: x.at[k].add(1), q).at[0].set(q[0]), "before a loop that writes"),

@@ -1,6 +1,7 @@
 """Jobs of every shape have the same bits: grids that share their draws, fine curves, ragged runs and wide rows."""
 
 import logging
+import threading
 from unittest import mock
 
 import jax
@@ -18,7 +19,15 @@ from batchq.engines.fused import cpu, engine, groups
 from batchq.engines.fused.kernel import Target
 from batchq.learners import UCB, Boltzmann, DoubleQ, ExpectedSarsa, QLambda, QLearning, Sarsa, SarsaLambda
 from batchq.schedules import Exponential, VisitDecay
+from batchq.store.block import Block
 from batchq.sweeps import progress
+from batchq.sweeps.budget import Budget
+from batchq.sweeps.compiled import compile_variant
+from batchq.sweeps.grid import Grid
+from batchq.sweeps.recording import Recording
+from batchq.sweeps.running import run_task
+from batchq.sweeps.task import Task
+from batchq.sweeps.variant import trace_variants
 from batchq.worlds import Bandit, Cliff, Garnet, MarkedTrack, MaximizationBias, MemoryTrack, Track
 
 
@@ -66,6 +75,20 @@ def test_cells_that_share_their_draws(world, learner, seeds, machine, monkeypatc
     with mock.patch.object(groups, "arrange", wraps=groups.arrange) as arrange:
         assert_engines_agree(world, learner, seeds=seeds, steps=700, windows=[1, 2, 255, 300, 699], threads=1)
     assert arrange.call_args.args[2][0].sharing > 1
+
+
+@pytest.mark.slow
+def test_runs_that_have_no_seed_in_common_do_not_each_take_the_lanes_of_one(monkeypatch, x64):
+    monkeypatch.setattr(engine, "SHORT_JOB", 0)
+    learner = QLearning(alpha=rates(16))
+    whole = bq.sweep(Track(), learner, seeds=64, steps=50)
+    (variant,) = trace_variants(Grid(Track(), learner, []), Budget.of(50, None, 100), Recording.of((), True, "float64"))
+    compiled = compile_variant(variant, "fused", device := jax.devices("cpu")[0], runs_a_thread=64, threads=1)
+    runs = Block(np.arange(64) % 16, np.arange(64))
+    with mock.patch.object(cpu.CpuLauncher, "_launch", autospec=True, side_effect=cpu.CpuLauncher._launch) as launch:
+        result = run_task(compiled, device, Task(Block.empty(), runs, 64), lambda _: None, threading.Event())
+    assert {call.args[2].size for call in launch.call_args_list} == {64}
+    np.testing.assert_array_equal(result.finished.variables["q"], whole.q.values[runs.cells, runs.seeds])
 
 
 @pytest.mark.parametrize("engine", ["fused", pytest.param("scan", marks=pytest.mark.slow)])

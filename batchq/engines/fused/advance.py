@@ -13,11 +13,12 @@ from batchq.engines.base import Unsupported
 from batchq.engines.fused.arrays import FEW_ENTRIES, MAX_VECTORS, as_array
 from batchq.engines.fused.carry import Carry
 from batchq.engines.fused.draws import DrawsAhead
-from batchq.engines.fused.ir import INT32, INT64, Variable, Vector, address
+from batchq.engines.fused.ir import INT32, INT64, Variable, Vector
 from batchq.engines.fused.kernel import LIMITS, Kernel, Slot, Target
 from batchq.engines.fused.loop import Loop
 from batchq.engines.fused.lowering import Lowering
 from batchq.engines.fused.memory import PADDING, Buffer, load_row
+from batchq.engines.fused.pointers import address
 from batchq.engines.fused.rows import Rows
 from batchq.engines.fused.simplify import Simplifier
 from batchq.engines.fused.stages import needed
@@ -98,10 +99,10 @@ class _Writer:
             self._carried,
             self._curves,
             n_data=len(self._loop.data),
-            constants=lowering.large.constants,
+            constants=lowering.large.shared_arrays,
             scratch_bytes=ir.scratch_bytes,
             has_passes=ir.has_passes,
-            has_folded_data=lowering.has_folded_data,
+            has_folded_data=lowering.constants.has_folded_data,
         )
         signature = f"define internal i64 @advance({kernel.parameters}, ptr %scratch, ptr %lanes) #0"
         return kernel, f"{signature} {{\n{ir.text()}\n}}\n"

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from batchq.engines.fused.arrays import flat_indices, map_entries
-from batchq.engines.fused.ir import BOOL, GROUP, INT32, Builder, Vector, address, group_address, load, store
+from batchq.engines.fused.ir import BOOL, GROUP, INT32, Builder, Vector
+from batchq.engines.fused.pointers import address, group_address, load, store
 
 _MOST_STEPS = 256  # that are drawn at once
 _BUFFER_BYTES = 2**14  # that they may take, unless one vector of each needs more

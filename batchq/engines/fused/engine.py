@@ -3,7 +3,7 @@
 import functools
 import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import jax
@@ -31,6 +31,10 @@ _KEY = (0, 1)  # where it lies among the leaves of a run's inputs
 
 T = TypeVar("T")
 _Carry = tuple[Run, Window]
+_Launch = Callable[..., tuple[list[Any], list[Any]]]
+"""A `Launcher`, with what all runs share."""
+_Dispatch = Callable[[np.ndarray, np.ndarray], Iterable[tuple[_Launch, np.ndarray]]]
+"""`dispatch(runs, seeds)` says which kernel takes which runs, and in what order."""
 
 
 def loop_of(program: Program, lockstep: bool) -> Loop:
@@ -111,27 +115,26 @@ class _Fused(Engine):
         return empty
 
     @abstractmethod
-    def _launchers(self, device: jax.Device) -> list[Launcher]:
-        """Those in which more lanes share a seed come first."""
+    def _dispatcher(self, device: jax.Device) -> _Dispatch: ...
+
+    def _bound(self, launcher: Launcher) -> _Launch:
+        job = self._job
+        return functools.partial(launcher, launcher.share(job.program.inputs.arrays, job.ends, job.max_steps))
 
     def compile(self, inputs: Inputs, state: BlockState, device: jax.Device) -> Advance:
-        job, launchers = self._job, self._launchers(device)
-        targets = [launcher.kernel.target for launcher in launchers]
-        shared = [launcher.share(job.program.inputs.arrays, job.ends, job.max_steps) for launcher in launchers]
+        dispatch = self._dispatcher(device)
 
         def advance(inputs: Inputs, state: BlockState, limit: Limit) -> BlockState:
             fixed = [np.asarray(leaf) for leaf in jax.tree.leaves(inputs._replace(arrays=()))]
-            limits = limit.time, limit.time if job.lockstep else limit.episodes
+            limits = limit.time, limit.time if self._job.lockstep else limit.episodes
             carry, carry_structure = jax.tree.flatten((state.run, state.window))
             curves, curves_structure = jax.tree.flatten(state.curves)
 
             runs = np.flatnonzero(~limit.reached(state.run))
-            seeds = fixed[0][runs].astype(np.uint64) << np.uint64(32) | fixed[1][runs]
-            for launcher, its_shared, order in zip(
-                launchers, shared, groups.arrange(runs, seeds, targets), strict=True
-            ):
+            high, low = (fixed[position][runs].astype(np.uint64) for position in _KEY)
+            for call, order in dispatch(runs, high << np.uint64(32) | low):
                 if order.size:
-                    carry, curves = launcher(its_shared, fixed, limits, carry, curves, order)
+                    carry, curves = call(fixed, limits, carry, curves, order)
             run, window = jax.tree.unflatten(carry_structure, carry)
             return BlockState(run, window, jax.tree.unflatten(curves_structure, curves))
 
@@ -141,9 +144,10 @@ class _Fused(Engine):
 class FusedOnCpu(_Fused):
     largest_block = 4096
 
-    def __init__(self, job: Job, launchers: list[Launcher]) -> None:
-        super().__init__(job, launchers[0].kernel)
-        self._on_this_cpu = launchers
+    def __init__(self, job: Job, compile_for: Callable[[Target], Launcher], targets: list[Target]) -> None:
+        self._compile_for = compile_for
+        self._launchers = list(map(compile_for, targets))
+        super().__init__(job, self._launchers[0].kernel)
 
     @classmethod
     def lower(cls, job: Job) -> "FusedOnCpu":
@@ -153,12 +157,26 @@ class FusedOnCpu(_Fused):
         def generate(kernel: Kernel, text: str) -> bytes:
             return cpu.object_code(cpu.module_text(kernel, text, machine), machine)
 
-        return cls(
-            job, [compiler.compiled(target, machine, generate, cpu.CpuLauncher) for target in _targets(job, machine)]
-        )
+        def compile_for(target: Target) -> Launcher:
+            return compiler.compiled(target, machine, generate, cpu.CpuLauncher)
 
-    def _launchers(self, device: jax.Device) -> list[Launcher]:
-        return self._on_this_cpu
+        return cls(job, compile_for, _targets(job, machine))
+
+    def _dispatcher(self, device: jax.Device) -> _Dispatch:
+        targets = [launcher.kernel.target for launcher in self._launchers]
+        calls = list(map(self._bound, self._launchers))
+
+        @functools.cache
+        def unshared() -> _Launch:
+            return self._bound(self._compile_for(targets[-1]._replace(sharing=1)))
+
+        def dispatch(runs: np.ndarray, seeds: np.ndarray) -> Iterable[tuple[_Launch, np.ndarray]]:
+            orders = groups.arrange(runs, seeds, targets)
+            if sum(order.size for order in orders) > 2 * (runs.size + self.multiple):  # as in a sample of a grid's runs
+                return [(unshared(), runs)]
+            return zip(calls, orders, strict=True)
+
+        return dispatch
 
 
 def _targets(job: Job, machine: cpu.Machine) -> list[Target]:
@@ -191,5 +209,6 @@ class FusedOnGpu(_Fused):
         kernel, ptx = _Compiler(job).compiled(cuda.TARGET, cuda.NVPTX, cuda.ptx, lambda *both: both)
         return cls(job, kernel, ptx, cuda.Gpu.open(device.local_hardware_id).free_bytes())
 
-    def _launchers(self, device: jax.Device) -> list[Launcher]:
-        return [cuda.GpuLauncher(self._kernel, self._ptx, cuda.Gpu.open(device.local_hardware_id))]
+    def _dispatcher(self, device: jax.Device) -> _Dispatch:
+        call = self._bound(cuda.GpuLauncher(self._kernel, self._ptx, cuda.Gpu.open(device.local_hardware_id)))
+        return lambda runs, seeds: [(call, runs)]

@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from batchq.engines.base import Unsupported
-from batchq.engines.fused.ir import INT32, Builder, Vector, store
+from batchq.engines.fused.ir import INT32, Builder, Vector
 from batchq.engines.fused.lanes import Lane, each_lane
 from batchq.engines.fused.memory import PADDING, Buffer, Index, first_address, load_at, load_row
+from batchq.engines.fused.pointers import store
 
 LARGE = 32  # entries. An array of more is gone through in a loop, unless it is in registers already
 CHEAP = 8  # operations for each entry. To compute a dearer one twice costs more than to store it

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from batchq.engines.fused.ir import Builder, Place, Vector, address, group_address, load, store, stored_type
+from batchq.engines.fused.ir import Builder, Place, Vector
+from batchq.engines.fused.pointers import address, group_address, load, store, stored_type
 
 
 class Lane:

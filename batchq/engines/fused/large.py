@@ -11,13 +11,13 @@ import numpy as np
 from batchq.engines.base import Unsupported
 from batchq.engines.fused import passes
 from batchq.engines.fused.arithmetic import convert
-from batchq.engines.fused.arrays import map_entries
+from batchq.engines.fused.arrays import as_array, flat_indices, map_entries
 from batchq.engines.fused.formulas import CHEAP, LARGE, Formula, mapped, new_scratch
 from batchq.engines.fused.ir import INT32, Builder, Vector
 from batchq.engines.fused.memory import PADDING, Buffer, Index, store_entry
 from batchq.engines.fused.tables import Table, Value
 
-MAX_REARRANGED = 2**20  # entries, where it takes a table to say which goes where
+MAX_REARRANGED = 2**23  # entries. It takes an array of as many numbers to say which goes where
 _SLOW = ("div", "rem", "sqrt", "sin", "cos", "tanh")
 _REDUCTIONS = {"sum": "add", "prod": "mul"}
 
@@ -39,7 +39,7 @@ def is_in_registers(value: Value) -> bool:
 class LargeArrays:
     def __init__(self, ir: Builder) -> None:
         self._ir = ir
-        self.constants: list[np.ndarray] = []
+        self.shared_arrays: list[np.ndarray] = []
         """What the code looks things up in. Each is at `%constant0`, `%constant1` and so on."""
 
     def shared(self, value: np.ndarray) -> Table:
@@ -47,12 +47,10 @@ class LargeArrays:
         if value.size >= 2**31 - PADDING:
             raise Unsupported("an array of 2^31 entries or more")
         entries = np.ascontiguousarray(value).reshape(-1)
-        for number, known in enumerate(self.constants):  # noqa: B007
-            if known.dtype == entries.dtype and np.array_equal(known.view(np.uint8), entries.view(np.uint8)):
-                break
-        else:
-            number = len(self.constants)
-            self.constants.append(entries)
+        are_same = [_have_same_bits(x, entries) for x in self.shared_arrays]
+        if not any(are_same):
+            self.shared_arrays.append(entries)
+        number = [*are_same, True].index(True)
         bounds = (int(entries.min()), int(entries.max())) if entries.dtype.kind in "iu" else None
         buffer = Buffer(f"%constant{number}", entries.dtype, value.size, bounds=bounds)
         buffer = self._ir.cached(buffer.pointer, lambda: buffer)
@@ -97,8 +95,7 @@ class LargeArrays:
     def rearranged(self, rule: Callable[..., Any], operands: Sequence[Value]) -> Any:
         """The rule is applied to the numbers of the operands' entries, which tells where each one goes."""
         ends = np.cumsum([x.size for x in operands])
-        if ends[-1] > 16 * MAX_REARRANGED:
-            raise Unsupported(f"a rearrangement of {ends[-1]:,} entries")
+        _check_rearranged(ends[-1])
         numbers = [np.arange(end - x.size, end).reshape(x.shape) for x, end in zip(operands, ends, strict=True)]
         formulas = [self.formula(x) for x in operands if x.size]
         sources = rule(*numbers)
@@ -111,8 +108,7 @@ class LargeArrays:
         ir = self._ir
         if sources.size == 0:
             return np.empty(sources.shape, object)
-        if sources.size > MAX_REARRANGED and _counts_up(sources) is None:
-            raise Unsupported(f"a rearrangement of {sources.size:,} entries")
+        _check_rearranged(sources.size)
         operands = [x.cheap(ir, most=2) if 4 * sources.size >= x.size else x for x in operands]
         if len(operands) == 1 and (first := _counts_up(sources)) is not None:
             return operands[0].part(ir, ir.constant(first, INT32), sources.shape)
@@ -140,22 +136,26 @@ class LargeArrays:
 
         axes = parameters["axes"]
         shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
-        numbers = np.moveaxis(np.arange(x.size).reshape(x.shape), axes, range(-len(axes), 0))
-        rows = numbers.reshape(*shape, -1)
-        if rows.shape[-1] <= LARGE:
-            return self._fold_short_rows(x, rows, functools.partial(rule, axes=(0,)), parameters)
+        length = x.size // math.prod(shape)
         is_ordered = x.dtype.kind == "f" and name in ("reduce_sum", "reduce_prod")
-        if math.prod(shape) > LARGE or is_ordered:
+        if length > LARGE and (math.prod(shape) > LARGE or is_ordered):
             return None
 
-        def fold_row(row_number: int) -> Vector:
-            row = x if x.size == rows.shape[-1] else self.taken([x], rows.reshape(-1, rows.shape[-1])[row_number])
+        def fold_row(row: Formula) -> Vector:
             if name.startswith("arg"):
                 return passes.arg_extreme(ir, name.removeprefix("arg"), row, np.dtype(parameters["index_dtype"]))
             operation = name.removeprefix("reduce_")
             return passes.reduce(ir, _REDUCTIONS.get(operation, operation), row)
 
-        return map_entries(fold_row, np.arange(math.prod(shape)).reshape(shape))
+        if length == x.size:
+            return as_array(fold_row(x)).reshape(shape)
+        _check_rearranged(x.size)
+        rows = np.moveaxis(flat_indices(x.shape), axes, range(-len(axes), 0)).reshape(-1, length)
+        if length <= LARGE:
+            return self._fold_short_rows(
+                x, rows.reshape(*shape, length), functools.partial(rule, axes=(0,)), parameters
+            )
+        return map_entries(lambda number: fold_row(self.taken([x], rows[number])), flat_indices(shape))
 
     def _fold_short_rows(
         self, x: Formula, rows: np.ndarray, rule: Callable[..., np.ndarray], parameters: dict[str, Any]
@@ -173,6 +173,15 @@ class LargeArrays:
 
         dtype = np.dtype(parameters.get("index_dtype", x.dtype))
         return Formula.of([x], rows.shape[:-1], dtype, compute, cost=4 * length * max(1, x.cost))
+
+
+def _check_rearranged(size: int) -> None:
+    if size > MAX_REARRANGED:
+        raise Unsupported(f"a slice, a sum or a rearrangement of {size:,} entries")
+
+
+def _have_same_bits(x: np.ndarray, y: np.ndarray) -> bool:
+    return x.dtype == y.dtype and np.array_equal(x.view(np.uint8), y.view(np.uint8))
 
 
 def _counts_up(numbers: np.ndarray) -> int | None:

@@ -7,21 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchq.engines.fused.ir import (
-    BOOL,
-    GROUP,
-    INT32,
-    INT64,
-    Builder,
-    Vector,
-    address,
-    from_stored,
-    load,
-    scalar_type,
-    stored_type,
-    to_stored,
-)
+from batchq.engines.fused.ir import BOOL, GROUP, INT32, INT64, Builder, Vector, scalar_type
 from batchq.engines.fused.lanes import Lane
+from batchq.engines.fused.pointers import address, from_stored, load, stored_type, to_stored
 
 PADDING = 16
 """Entries after each table. A vector that is loaded or stored may overhang, and a dropped write lands here."""

@@ -7,9 +7,10 @@ import numpy as np
 
 from batchq.engines.fused.arithmetic import RULES, bitcast, convert, exact_extreme
 from batchq.engines.fused.formulas import CHEAP, Formula, along, new_scratch, pass_width
-from batchq.engines.fused.ir import BOOL, INT32, Builder, Variable, Vector, store
+from batchq.engines.fused.ir import BOOL, INT32, Builder, Variable, Vector
 from batchq.engines.fused.lanes import each_lane
 from batchq.engines.fused.memory import Index, first_address
+from batchq.engines.fused.pointers import store
 
 
 class _Total(NamedTuple):

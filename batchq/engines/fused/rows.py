@@ -7,11 +7,12 @@ import numpy as np
 
 from batchq.engines.fused.arrays import flat_indices, map_entries
 from batchq.engines.fused.formulas import LARGE, Formula, along
-from batchq.engines.fused.ir import INT32, INT64, Vector, address, group_address, load, store
+from batchq.engines.fused.ir import INT32, INT64, Vector
 from batchq.engines.fused.kernel import Slot
 from batchq.engines.fused.lanes import Lane, each_lane
 from batchq.engines.fused.lowering import Lowering
 from batchq.engines.fused.memory import Buffer, Index
+from batchq.engines.fused.pointers import address, group_address, load, store
 from batchq.engines.fused.tables import Table, Value
 
 

@@ -26,7 +26,7 @@ class Stepper:
         """`common` are the positions of the `fixed` leaves that are the same in the runs of a seed."""
         self._lowering, self._ir, self._carry = lowering, lowering.ir, carry
         jaxpr, first = loop.step.jaxpr, carry.get()
-        data = [lowering.data(f"%data{index}", array) for index, array in enumerate(loop.data)]
+        data = [lowering.constants.data(f"%data{index}", array) for index, array in enumerate(loop.data)]
         self._values = arguments_of(loop.step, [*data, *fixed, *[None] * len(first)])
         self._carry_vars = jaxpr.invars[-len(first) :]
         self._clock_var = self._carry_vars[loop.clock]

@@ -1,0 +1,117 @@
+"""Rules for branches and loops, in which lanes go different ways."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from jax.extend.core import ClosedJaxpr
+
+from batchq.engines.base import Unsupported
+from batchq.engines.fused.arithmetic import RULES, clamp
+from batchq.engines.fused.arrays import map_entries
+from batchq.engines.fused.carry import Carry
+from batchq.engines.fused.formulas import LARGE, Fill
+from batchq.engines.fused.ir import Vector
+from batchq.engines.fused.large import is_in_registers
+from batchq.engines.fused.tables import Table, Value, is_leaf
+
+if TYPE_CHECKING:
+    from batchq.engines.fused.lowering import Lowering
+
+
+def select(lowering: "Lowering", which: Vector, cases: Sequence[Value]) -> Value:
+    """One of some whole arrays, for each run."""
+    chosen = cases[0]
+    for number, case in enumerate(cases[1:], start=1):
+        chosen = _where(
+            lowering, which if which.dtype == bool else RULES["ge"](lowering.ir, which, number), case, chosen
+        )
+    return chosen
+
+
+def _where(lowering: "Lowering", mask: Vector, yes: Value, no: Value) -> Value:
+    ir = lowering.ir
+    if mask.literal is not None:
+        return yes if mask.literal == "1" else no
+    if isinstance(yes, Table) and isinstance(no, Table) and yes.buffer is no.buffer:
+        return yes.where(ir, mask, no)
+    if no.size <= LARGE or (is_in_registers(yes) and is_in_registers(no)):
+        arrays = [lowering.vectors(case, "a choice between a table and a new array") for case in (yes, no)]
+        return map_entries(functools.partial(ir.select, mask), *arrays)
+    if is_leaf(yes) and not is_leaf(no):  # then only the runs that take the other pay for a pass
+        return yes.with_writes(ir, [Fill(None, lowering.large.formula(no), ir.op("xor", mask, 1))])
+    return (no if is_leaf(no) else lowering.large.formula(no)).with_writes(
+        ir, [Fill(None, lowering.large.formula(yes), mask)]
+    )
+
+
+def _cond(
+    lowering: "Lowering", index: np.ndarray, *operands: Value, branches: tuple[ClosedJaxpr, ...]
+) -> Sequence[Value]:
+    """Lanes go different ways, so every branch runs. But the second of two is skipped if no lane takes it."""
+    ir = lowering.ir
+    which = clamp(ir, 0, lowering.vectors(index).item(), len(branches) - 1)
+
+    def run_branch(number: int) -> list[Value]:
+        with lowering.masked(ir.compare("eq", which, number)):
+            return lowering.call(branches[number], *operands)
+
+    def run_the_rest(first: Sequence[Value]) -> list[Value]:
+        others = [run_branch(number) for number in range(1, len(branches))]
+        return [select(lowering, which, cases) for cases in zip(first, *others, strict=True)]
+
+    has_large_result = any(result.size > LARGE for result in branches[0].out_avals)
+    if len(branches) != 2 or any(map(is_leaf, operands)) or has_large_result:
+        return run_the_rest(run_branch(0))
+    usual = [lowering.vectors(x) for x in run_branch(0)]
+    is_taken = ir.any_lane(ir.compare("eq", which, 1))
+    merged = iter(ir.if_unlikely(is_taken, lambda: _registers(run_the_rest(usual)), _registers(usual)))
+    return [map_entries(lambda _: next(merged), x) for x in usual]
+
+
+def _while(
+    lowering: "Lowering",
+    *operands: Value,
+    cond_jaxpr: ClosedJaxpr,
+    body_jaxpr: ClosedJaxpr,
+    cond_nconsts: int,
+    body_nconsts: int,
+) -> list[Value]:
+    """Each lane goes on while its own condition holds."""
+    n_consts = cond_nconsts + body_nconsts
+    cond_consts, body_consts = operands[:cond_nconsts], operands[cond_nconsts:n_consts]
+    carry = Carry(lowering, operands[n_consts:])
+    with lowering.ir.loop() as go_on_if:
+        before = carry.get()
+        running = lowering.ir.both(
+            lowering.active, lowering.vectors(lowering.call(cond_jaxpr, *cond_consts, *before)[0]).item()
+        )
+        go_on_if(lowering.ir.any_lane(running))
+        with lowering.masked(running):
+            carry.set(dict(enumerate(lowering.call(body_jaxpr, *body_consts, *before))), running)
+    return carry.get()
+
+
+def _scan(
+    lowering: "Lowering", *operands: Value, jaxpr: ClosedJaxpr, length: int, reverse: bool, **counts: Any
+) -> list[Value]:
+    """As `fori_loop` makes it. How it counts its operands depends on the version of JAX."""
+    if counts.keys() == {"ft_in", "ft_out"}:
+        n_consts, n_carried = (len(list(part)) for part in counts["ft_in"].unpack()[:2])
+    else:
+        n_consts, n_carried = counts["num_consts"], counts["num_carry"]
+    if n_consts + n_carried != len(operands) or n_carried != len(jaxpr.out_avals):
+        raise Unsupported("a scan with inputs or outputs for each iteration")
+    carry = Carry(lowering, operands[n_consts:])
+    with lowering.ir.counting(length):
+        carry.set(dict(enumerate(lowering.call(jaxpr, *operands[:n_consts], *carry.get()))))
+    return carry.get()
+
+
+def _registers(values: Sequence[Any]) -> list[Vector]:
+    return [entry for value in values for entry in value.flat]
+
+
+CONTROL_FLOW: dict[str, Callable] = {"cond": _cond, "while": _while, "scan": _scan}
+"""`rule(lowering, *operands, **parameters)`."""
