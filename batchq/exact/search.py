@@ -20,6 +20,7 @@ from batchq.step.faults import Code, message
 from batchq.step.mistakes import explaining_mistakes
 from batchq.step.program import check_role, step_limit
 from batchq.step.purity import check_world_is_pure
+from batchq.tracing.fresh import forget_traces
 
 MAX_STATES = 1_000_000
 MAX_OUTCOMES = 5_000_000_000
@@ -58,6 +59,7 @@ def models(worlds: Sequence[World], max_episode_steps: int | None = None, *, who
 @contextmanager
 def _enumerating(world: World) -> Iterator[None]:
     """Compute in float64 on the CPU, and name the world if it turns out to have no model."""
+    forget_traces()
     try:
         with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
             yield

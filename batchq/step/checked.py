@@ -11,6 +11,7 @@ from batchq.api.errors import BatchqError
 from batchq.api.fields import whole_number
 from batchq.api.world import Step, World
 from batchq.step.conform import as_array, as_index, as_scalar, conform
+from batchq.tracing.fresh import call_anew
 
 
 class CheckedWorld:
@@ -30,8 +31,11 @@ class CheckedWorld:
             raise BatchqError(f"{self.name}.{name} must not depend on a float field: annotate that field as int")
         return whole_number(f"{self.name}.{name}", size, 1, 2**31 - 1)
 
+    def _call(self, method: str, *arguments: Any) -> Any:
+        return call_anew(self.world, getattr(self.world, method), *arguments)
+
     def start(self, chance: Chance) -> Any:
-        state = self.world.start(chance)
+        state = self._call("start", chance)
         if state is None:
             raise BatchqError(f"{self.name}.start must return a state, got None")
 
@@ -43,11 +47,11 @@ class CheckedWorld:
         return jax.tree.map(stored, state)
 
     def restart(self, state: Any, chance: Chance) -> Any:
-        restarted = self.world.restart(state, chance)
+        restarted = self._call("restart", state, chance)
         return conform(restarted, state, f"{self.name}.restart", "the state from start")
 
     def step(self, state: Any, action: Array, chance: Chance) -> Step:
-        step = self.world.step(state, action, chance)
+        step = self._call("step", state, action, chance)
         if not isinstance(step, Step):
             raise BatchqError(f"{self.name}.step must return a bq.Step, got {type(step).__name__}")
         what = f"from {self.name}.step"
@@ -60,15 +64,15 @@ class CheckedWorld:
 
     def observe(self, state: Any) -> Array:
         what = f"{self.name}.observe (by default, the state itself)"
-        return as_index(self.world.observe(state), what)
+        return as_index(self._call("observe", state), what)
 
     def with_observation(self, state: Any, observation: Array) -> Any:
         """The state with this in place of its observed part, if `observe` only picks one out."""
-        observed: Any = self.world.observe(state)
+        observed = self._call("observe", state)
         return jax.tree.map(lambda leaf: observation.astype(leaf.dtype) if leaf is observed else leaf, state)
 
     def allowed(self, state: Any) -> Array:
-        mask = as_array(self.world.allowed(state), f"{self.name}.allowed")
+        mask = as_array(self._call("allowed", state), f"{self.name}.allowed")
         if mask.shape != (self.n_actions,) or jnp.issubdtype(mask.dtype, jnp.floating):
             raise BatchqError(
                 f"{self.name}.allowed must be {self.n_actions} bools, one for each action, "

@@ -17,6 +17,7 @@ from batchq.step.conform import conform
 from batchq.step.program import Program
 from batchq.step.step import transition_shapes
 from batchq.tracing.fingerprints import Fingerprint, digest, fingerprint
+from batchq.tracing.fresh import call_anew
 
 
 def of_world(program: Program) -> Fingerprint | None:
@@ -51,11 +52,13 @@ def of_learner(program: Program) -> Fingerprint | None:
         world, learner = program.template.convert(*components)
         memory = jax.tree.unflatten(structure, leaves)
         return (
-            learner.init(world.world, _SymbolicChance()),
-            learner.act(memory, Observation(t.state, t.allowed, t.time), _SymbolicChance()),
-            learner.update(memory, t, _SymbolicChance()),
-            (program.replan_every, learner.replan(memory, _SymbolicChance())) if program.replan_every else None,
-            learner.values(memory),
+            call_anew(learner, learner.init, world.world, _SymbolicChance()),
+            call_anew(learner, learner.act, memory, Observation(t.state, t.allowed, t.time), _SymbolicChance()),
+            call_anew(learner, learner.update, memory, t, _SymbolicChance()),
+            (program.replan_every, call_anew(learner, learner.replan, memory, _SymbolicChance()))
+            if program.replan_every
+            else None,
+            call_anew(learner, learner.values, memory),
         )
 
     transition = transition_shapes(program.world, program.rules)

@@ -26,6 +26,7 @@ from batchq.step.sampler import MAX_STEPS, Sampler, Stream, addresses
 from batchq.step.step import Rules, Run
 from batchq.step.threefry import Pair
 from batchq.tracing import cache
+from batchq.tracing.fresh import call_anew, forget_traces
 from batchq.tracing.jaxprs import always_false, place_of
 from batchq.tracing.keys import key_of_code
 
@@ -160,6 +161,7 @@ class Program:
 @explaining_mistakes()
 def trace_program(world: World, learner: Learner, rules: Rules) -> Program:
     """Trace a step, and refuse code that is not pure."""
+    forget_traces()
     checked = CheckedWorld(world)
     template = Template(world, learner, rules.dtype)
     zero_key = np.uint32(0), np.uint32(0)
@@ -219,13 +221,13 @@ def _begin(template: Template, rules: Rules, inputs: Inputs) -> Run:
 
 def _replan(template: Template, inputs: Inputs, run: Run) -> Any:
     _, learner = template.bind(inputs)
-    memory = learner.replan(run.memory, Sampler.at(inputs.key, run.time, Stream.REPLAN))
+    memory = call_anew(learner, learner.replan, run.memory, Sampler.at(inputs.key, run.time, Stream.REPLAN))
     return conform(memory, run.memory, f"{type(learner).__name__}.replan", "the memory from init")
 
 
 def _values(template: Template, rules: Rules, inputs: Inputs, memory: Any) -> Array:
     world, learner = template.bind(inputs)
-    table = jnp.asarray(learner.values(memory), rules.dtype)
+    table = jnp.asarray(call_anew(learner, learner.values, memory), rules.dtype)
     if table.shape not in ((world.n_states, world.n_actions), (world.n_states,)):
         raise BatchqError(
             f"{type(learner).__name__}.values must have shape ({world.n_states}, {world.n_actions}) for Q "

@@ -17,6 +17,7 @@ from batchq.step.checked import CheckedWorld
 from batchq.step.conform import as_array, as_index, conform
 from batchq.step.faults import Check, Code, FirstFault
 from batchq.step.sampler import Stream
+from batchq.tracing.fresh import call_anew
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def begin(world: CheckedWorld, learner: Learner, rules: Rules, chance: Mapping[S
     total = jnp.zeros((), float)
     episodes = Episodes(count, count, count, total) if rules.episodic else None
     state = world.start(chance[Stream.START])
-    memory = learner.init(world.world, chance[Stream.INIT])
+    memory = call_anew(learner, learner.init, world.world, chance[Stream.INIT])
     checks = [
         *_draw_checks(chance, Code.WORLD_DRAW, Stream.START),
         *_draw_checks(chance, Code.LEARNER_DRAW, Stream.INIT),
@@ -119,7 +120,7 @@ def step(
 
     raw_state = world.observe(run.state)
     observation = Observation(_clamp(raw_state, world.n_states), world.allowed(run.state), run.time)
-    raw_action = learner.act(run.memory, observation, chance[Stream.ACT])
+    raw_action = call_anew(learner, learner.act, run.memory, observation, chance[Stream.ACT])
     raw_action = as_index(raw_action, f"the action from {name}.act")
     action = _clamp(raw_action, world.n_actions)
 
@@ -143,7 +144,7 @@ def step(
         allowed=observation.allowed,
     )
 
-    memory = learner.update(run.memory, transition, chance[Stream.UPDATE])
+    memory = call_anew(learner, learner.update, run.memory, transition, chance[Stream.UPDATE])
     memory = conform(memory, run.memory, f"{name}.update", "the memory from init")
 
     terms = _terms(rules, transition, reward)
@@ -191,7 +192,7 @@ def _terms(rules: Rules, transition: Transition, reward: Array) -> dict[str, Arr
     if rules.episodic:
         terms["episode_return"] = jnp.zeros_like(reward)
     for name, recorder in rules.sums.items():
-        term = as_array(recorder.function(transition), f"the recorder {name!r}")
+        term = as_array(call_anew(recorder.function, recorder.function, transition), f"the recorder {name!r}")
         terms[name] = term.astype(float if jnp.issubdtype(term.dtype, jnp.floating) else int)
     return terms
 

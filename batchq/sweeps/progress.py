@@ -30,7 +30,7 @@ class Progress:
 
     def __init__(self, grid: Grid, budget: Budget, runs: int = 0, used: int = 0, show: bool = False) -> None:
         """`used` is how much of the runs' budgets is gone already."""
-        self._grid = grid
+        self._grid, self._has_cap_on_steps = grid, budget.steps is not None
         self._lock = threading.Lock()
         self._bar = tqdm(
             total=runs * budget.total,
@@ -103,7 +103,7 @@ class Progress:
             if self._fallback_seconds[reason] >= PATIENCE:
                 _explained.add(reason)
                 with tqdm.external_write_mode(file=sys.stderr):
-                    log.warning("Using the scan engine, which is several times slower, since %s.", reason)
+                    log.warning("Using the scan engine, which is usually slower, since %s.", reason)
         self._looked_at = now
 
     def stuck_message(self, when: str) -> str | None:
@@ -113,10 +113,10 @@ class Progress:
             return None
         labels = (self._grid.label(cell) for cell, _ in wasted.most_common())
         where = f", with {listed(labels, len(wasted))}" if self._grid.size > 1 else ""
+        cap = "" if self._has_cap_on_steps else ", or give steps (--steps) beside episodes"
         return (
             f"{100 * wasted.total() // steps}% of the steps {when} went to runs that are stuck in episodes that do not "
-            f"end{where}. To cap them, set max_episode_steps (--max-episode-steps 1000), or give steps (--steps) "
-            "beside episodes."
+            f"end{where}. To cap them, set max_episode_steps (--max-episode-steps 1000){cap}."
         )
 
     def _stuck_steps_by_cell(self) -> Counter[int]:

@@ -16,6 +16,7 @@ from batchq.step.program import Program
 from batchq.store.layout import Column
 from batchq.sweeps import exact_metrics
 from batchq.sweeps.budget import Budget
+from batchq.tracing.fresh import call_anew
 
 Recorders = Mapping[str, Sum | Snapshot | exact_metrics.Exact]
 Record = str | Recorders | Sequence[str | Recorders]
@@ -84,7 +85,8 @@ class Recording:
 
     def read(self, table: Array) -> dict[str, Array]:
         """One run's snapshots."""
-        return {name: as_array(s.function(table), f"the recorder {name!r}") for name, s in self.snapshots.items()}
+        read = {name: call_anew(one.function, one.function, table) for name, one in self.snapshots.items()}
+        return {name: as_array(value, f"the recorder {name!r}") for name, value in read.items()}
 
     def columns(self, program: Program, budget: Budget) -> dict[str, Column]:
         """The variables that a program's runs give."""

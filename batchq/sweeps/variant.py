@@ -26,6 +26,7 @@ from batchq.sweeps.budget import DEFAULT_STEP_LIMIT, Budget
 from batchq.sweeps.grid import CellGroup, Grid
 from batchq.sweeps.recording import Recording
 from batchq.tracing.fingerprints import Fingerprint, digest, fingerprint
+from batchq.tracing.fresh import call_anew
 
 _LONG_LIMIT = 10_000  # steps: under a shorter limit, an episode that is cut off costs little
 
@@ -135,8 +136,8 @@ class Variant:
         recording, program = self.recording, self.program
 
         def read(transition: Transition, table: Any) -> list[Any]:
-            terms = [recorder.function(transition) for recorder in recording.sums.values()]
-            return terms + [recorder.function(table) for recorder in recording.snapshots.values()]
+            terms = [call_anew(one.function, one.function, transition) for one in recording.sums.values()]
+            return terms + [call_anew(one.function, one.function, table) for one in recording.snapshots.values()]
 
         traced = fingerprint(read, transition_shapes(program.world, program.rules), program.table)
         exact = [recorder.identity(self.group) for recorder in recording.exact.values()]

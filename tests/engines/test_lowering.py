@@ -184,6 +184,30 @@ def test_indices_out_of_range(storage, dtype):
         assert_same_bits(after, (tables, expected))
 
 
+def test_a_branch_that_is_always_or_never_taken():
+    def branches(i):
+        flags = True, False, jnp.minimum(i.astype("uint32"), 3) < 5
+        return [lax.cond(flag, lambda: (1.0, np.arange(3)), lambda: (0.0, np.ones(3, int))) for flag in flags]
+
+    check(branches, np.arange(16))
+
+
+def test_only_the_row_that_is_looked_up_is_computed():
+    """None of these would lower as a whole."""
+
+    def step(fixed, carry):
+        (i, w), (q, _) = fixed, carry
+        rows = jax.nn.softmax(q, axis=1)[i].argmax(), (q.T * w).max(axis=1)[i], jnp.cumsum(q, 1)[i, 7], (q @ w)[i]
+        return q, jnp.stack(rows)
+
+    random = np.random.default_rng(0)
+    fixed, carry = (
+        (np.arange(-8, 72, 5), random.normal(size=(16, 60))),
+        (random.normal(size=(16, 60, 60)), np.zeros((16, 4))),
+    )
+    assert_same_bits(fused(step, fixed, carry), by_xla(step, fixed, carry))
+
+
 def test_a_small_table_that_is_summed_moves_to_registers():
     def step(i, counts):
         return counts.at[i].add(counts.sum())

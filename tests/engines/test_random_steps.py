@@ -80,6 +80,7 @@ class Pools:
             lambda: row().max() * number() + choice([index() * 1.0, -0.0, 0.0, number()]),
             lambda: 1 / row().max(),
             lambda: row()[index()],
+            lambda: (self.table() * row()).sum(axis=1)[index()],
             lambda: jnp.asarray(LOOKUP)[index(), index()],
             lambda: self.data[index()],
             lambda: choice([jnp.add, jnp.subtract, jnp.multiply, jnp.divide, jnp.maximum])(number(), number()),
@@ -112,6 +113,7 @@ class Pools:
         statements = [
             lambda: self.table()[self.index()],
             lambda: row() * number() + row(),
+            lambda: (self.table() - self.table().min(axis=1, keepdims=True) * row())[self.index()],
             lambda: jnp.where(row() > number(), row(), number()),
             lambda: jnp.where(self.flag(), row(), row()),
             lambda: row().at[self.index()].add(number()),

@@ -124,6 +124,31 @@ def test_an_edited_global_or_array_is_seen(engine, monkeypatch):
     assert reward(Pays(), engine=engine) == 7
 
 
+def read_pay():
+    return PAY
+
+
+jitted_pay = jax.jit(read_pay)
+
+
+def test_an_edited_global_is_seen_in_a_function_whose_trace_jax_remembers(monkeypatch):
+    class Remembered(Pays):
+        def pay(self, state):
+            return jax.lax.cond(state == 0, read_pay, read_pay) + jitted_pay()
+
+    class Learns(QLearning):
+        def next_value(self, memory, transition):
+            return jitted_pay()
+
+    record = {"sum": bq.Sum(lambda t: jitted_pay()), "read": bq.Snapshot(lambda q: jitted_pay())}
+    for pay in (1.0, 2.0):
+        monkeypatch.setitem(globals(), "PAY", pay)
+        assert bq.solve(Remembered(), gamma=0).start_value == pytest.approx(2 * pay)
+        monkeypatch.setitem(globals(), "PAY", pay := pay + 10)
+        result = bq.sweep(Remembered(), Learns(alpha=1, gamma=1), seeds=1, steps=1, record=record)
+        assert [result[name].item() / pay for name in ("reward", "q", "sum", "read")] == [2, 3, 1, 1]
+
+
 def test_a_redefined_class_and_a_patched_built_in_are_seen(monkeypatch):
     def defined(pay):
         class Same(Pays):

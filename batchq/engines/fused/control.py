@@ -61,12 +61,15 @@ def _cond(
         others = [run_branch(number) for number in range(1, len(branches))]
         return [select(lowering, which, cases) for cases in zip(first, *others, strict=True)]
 
+    def registers(values: Sequence[Value]) -> list[Vector]:
+        return [entry for value in values for entry in lowering.vectors(value).flat]
+
     has_large_result = any(result.size > LARGE for result in branches[0].out_avals)
     if len(branches) != 2 or any(map(is_leaf, operands)) or has_large_result:
         return run_the_rest(run_branch(0))
     usual = [lowering.vectors(x) for x in run_branch(0)]
     is_taken = ir.any_lane(ir.compare("eq", which, 1))
-    merged = iter(ir.if_unlikely(is_taken, lambda: _registers(run_the_rest(usual)), _registers(usual)))
+    merged = iter(ir.if_unlikely(is_taken, lambda: registers(run_the_rest(usual)), registers(usual)))
     return [map_entries(lambda _: next(merged), x) for x in usual]
 
 
@@ -107,10 +110,6 @@ def _scan(
     with lowering.ir.counting(length):
         carry.set(dict(enumerate(lowering.call(jaxpr, *operands[:n_consts], *carry.get()))))
     return carry.get()
-
-
-def _registers(values: Sequence[Any]) -> list[Vector]:
-    return [entry for value in values for entry in value.flat]
 
 
 CONTROL_FLOW: dict[str, Callable] = {"cond": _cond, "while": _while, "scan": _scan}

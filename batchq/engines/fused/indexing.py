@@ -21,6 +21,7 @@ from batchq.engines.fused.ir import INT32, INT64, Builder, Vector
 from batchq.engines.fused.tables import Value
 
 Mode = lax.GatherScatterMode
+_MAX_SCATTERED = 128  # entries of a table, that are written one by one
 _MAX_CANDIDATES = 1024  # along an axis. Only an array in registers needs them, and none is so large
 
 
@@ -98,6 +99,8 @@ class Box(NamedTuple):
 
         distances, values = self.distances.ravel(), values.ravel()
         if not isinstance(array, np.ndarray):
+            if values.size > _MAX_SCATTERED:
+                raise Unsupported(f"a write of {values.size:,} entries, one by one")
             writes = [
                 Entry(_plus(ir, self.offset, distance), value, mask)
                 for distance, value in zip(distances, values, strict=True)

@@ -8,8 +8,10 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr
 
+from batchq.engines.fused.arithmetic import RULES
 from batchq.tracing import portable
 from batchq.tracing.jaxprs import aval_of
+from batchq.tracing.one_row import by_rows
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def trace_loop(
     leaves, structure = jax.tree.flatten(carry)
     positions = jax.tree.unflatten(structure, range(len(leaves)))
     return Loop(
-        jax.make_jaxpr(portable.explicit(step))(data, fixed, carry),
+        jax.make_jaxpr(by_rows(portable.explicit(step), RULES))(data, fixed, carry),
         jax.make_jaxpr(is_due)(carry, np.int64(0), np.int64(0)),
         jax.make_jaxpr(portable.explicit(close))(carry),
         data,

@@ -101,7 +101,9 @@ class Lowering:
             return self._fold(eqn, operands[0])
         if name in REARRANGEMENTS:
             return self._rearrange(eqn, operands)
-        raise Unsupported("no rule for this primitive")
+        raise Unsupported(
+            "a matrix product of too many terms" if name == "dot_general" else "no rule for this primitive"
+        )
 
     def _elementwise(self, eqn: JaxprEqn, operands: list[Value]) -> Value:
         name, result = eqn.primitive.name, aval_of(eqn.outvars[0])
