@@ -89,6 +89,10 @@ class Store(ABC):
     def start(self, attributes: dict[str, str]) -> None:
         """Make room for the result. The `attributes` say which engines will fill it."""
 
+    def room_for(self, block: Block) -> dict[str, np.ndarray]:
+        """Arrays in which some runs' variables can be made, so that `put` need not copy them. It may have none."""
+        return {}
+
     @abstractmethod
     def put(self, block: Block) -> None:
         """A run that is given again takes the place of its earlier self."""
@@ -103,13 +107,22 @@ class MemoryStore(Store):
         self._rows = {name: column.empty(self.layout.runs) for name, column in self.layout.columns.items()}
         self._is_missing = np.ones(self.layout.runs, bool)
 
-    def put(self, block: Block) -> None:
+    def room_for(self, block: Block) -> dict[str, np.ndarray]:
         rows = self.layout.rows(block)
+        are_together = rows.size and rows[0] >= 0 and (np.diff(rows) == 1).all()
+        return {name: array[rows[0] : rows[-1] + 1] for name, array in self._rows.items()} if are_together else {}
+
+    def put(self, block: Block) -> None:
+        rows, room = self.layout.rows(block), self.room_for(block)
         self._is_missing[rows] = False
         for name, column in self.layout.columns.items():
             values = block.variables.get(name)
-            fits = values is not None and values.shape[1:] == self._rows[name].shape[1:]
-            self._rows[name][rows] = values if fits else column.fitted(values, len(block))
+            if values is None or values.shape[1:] != self._rows[name].shape[1:]:
+                values = column.fitted(values, len(block))
+            if room:
+                room[name][...] = values  # which NumPy skips if they are one array
+            else:
+                self._rows[name][rows] = values
 
     def finish(self) -> "xr.Dataset":
         variables = {}

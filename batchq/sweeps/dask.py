@@ -181,7 +181,7 @@ class DaskWorkers(Workers):
         # A block is heard of only when it comes back, so new runs that may get stuck come back soon.
         is_unproven = variant.can_get_stuck and not task.paused
         seconds = min(task.max_seconds, PATIENCE if is_unproven else TASK_SECONDS)
-        future = self._submit(_run, self._keys[variant], task._replace(max_seconds=seconds))
+        future = self._submit(_run, self._keys[variant], task._replace(max_seconds=seconds, room={}))
         self._listeners[future] = listener
         return future
 

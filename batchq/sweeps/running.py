@@ -49,7 +49,7 @@ class RunningBlock:
     def __init__(self, compiled: CompiledVariant, functions: BlockFunctions, task: Task) -> None:
         self._variant, self._engine, self._functions = compiled.variant, compiled.engine, functions
         self._budget, self._program = self._variant.budget, self._variant.program
-        self._count = len(task.runs)
+        self._count, self._room = len(task.runs), task.room
         self._size = task.size if self._engine.has_fixed_size else self._count
         self._padded_rows = np.minimum(np.arange(self._size), self._count - 1)
         self._runs = task.runs[self._padded_rows]
@@ -62,7 +62,7 @@ class RunningBlock:
         if len(paused) == self._count:
             paused = paused[self._padded_rows]
 
-        curves = {name: column.empty(self._size) for name, column in self._variant.columns.items() if column.is_curve}
+        curves = {name: self._empty(name) for name, column in self._variant.columns.items() if column.is_curve}
         window = Window._make(np.zeros((len(Window._fields), self._size), np.int64))
         self._next_plan = np.full(self._size, self._program.replan_every or MAX_STEPS + 1)
         if paused:
@@ -78,6 +78,11 @@ class RunningBlock:
         self._is_finished = np.zeros(self._size, bool)
         if not self._budget.is_lockstep:  # then the padding can stand still
             self._is_finished[self._count :] = True
+
+    def _empty(self, name: str) -> np.ndarray:
+        """An array for a curve: the store's own, if that fits."""
+        new, lent = self._variant.columns[name].empty(self._size), self._room.get(name)
+        return lent if lent is not None and (lent.shape, lent.dtype) == (new.shape, new.dtype) else new
 
     def _first_run(self, paused: Block) -> Run:
         shapes, structure = jax.tree.flatten(self._program.shapes)

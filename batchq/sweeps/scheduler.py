@@ -6,7 +6,7 @@ different times: a block then comes back early, its finished runs are retired, a
 
 import math
 import queue
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from batchq.store.base import Missing, PausedRuns
@@ -28,7 +28,15 @@ class Scheduler:
     Runs may be added and dropped while it is iterated over.
     """
 
-    def __init__(self, workers: Workers, progress: Progress, checkpoint_seconds: float = math.inf) -> None:
+    def __init__(
+        self,
+        workers: Workers,
+        progress: Progress,
+        checkpoint_seconds: float = math.inf,
+        room_for: Callable[[Block], dict[str, Any]] = lambda block: {},
+    ) -> None:
+        """`room_for` is the store's."""
+        self._room_for = room_for
         self.queues: dict[Variant, RunQueue] = {}
         self._workers, self._progress, self._checkpoint_seconds = workers, progress, checkpoint_seconds
         self._running: dict[Any, tuple[RunQueue, Task]] = {}
@@ -96,6 +104,7 @@ class Scheduler:
             self._submitting = [task]  # where `stop` finds it, if Ctrl-C comes just now
             seconds_to_checkpoint = self._checkpoint_seconds - task.unsaved_seconds
             task = task._replace(max_seconds=seconds_to_checkpoint, retire_seconds=self._workers.retire_seconds)
+            task = task._replace(room=self._room_for(task.runs))
             future = self._workers.submit(run_queue.variant, task, self._progress.listener(task))
             self._running[future] = run_queue, task
             self._submitting = []

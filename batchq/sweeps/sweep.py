@@ -94,7 +94,7 @@ def sweep(
         missing = store.missing()
 
         with Progress.of_sweep(grid, budget, missing, show=progress) as shown:
-            scheduler = Scheduler(workers, shown, store.checkpoint_seconds)
+            scheduler = Scheduler(workers, shown, store.checkpoint_seconds, store.room_for)
             scheduler.add_missing(variants, layout, missing)
             capacity.check(layout, missing, scheduler.working_bytes, store.out)
             store.start(scheduler.attributes)

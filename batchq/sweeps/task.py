@@ -1,7 +1,7 @@
 """What a worker is asked to do with a block, and what it gives back."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,8 @@ class Task(NamedTuple):
     """After this long, the block comes back even if its runs are not finished."""
     retire_seconds: float = math.inf
     """After this long, it comes back as soon as half of its runs are finished."""
+    room: Mapping[str, np.ndarray] = {}
+    """The store's own arrays for its runs, if it has lent them. They are of use only in this process."""
 
     @property
     def has_unsaved_work(self) -> bool:

@@ -186,9 +186,11 @@ def convert(ir: Builder, x: Vector, new_dtype: DTypeLike) -> Vector:
 def _float_to_integer(ir: Builder, x: Vector, dtype: np.dtype) -> Vector:
     """It saturates, and NaN gives 0."""
     limits = np.iinfo(dtype)
-    if dtype == np.uint32 and x.dtype == np.float64 and not ir.on_gpu:  # AVX2 has no instruction for this
+    if dtype == np.uint32 and x.dtype == np.float64 and not ir.on_gpu:
         x = ir.select(ir.compare("ogt", x, 0), x, ir.constant(0, x.dtype))
         x = ir.select(ir.compare("olt", x, limits.max), x, ir.constant(limits.max, x.dtype))
+        if ir.instructions != "avx2":  # which has no instruction for it
+            return ir.cast("fptoui", x, dtype)
         in_low_bits = ir.op("fadd", ir.call("floor", x), 2.0**52)
         return ir.cast("trunc", bitcast(ir, in_low_bits, np.int64), dtype)
     whole = ir.cast("fptosi" if dtype.kind == "i" else "fptoui", x, dtype)
