@@ -166,6 +166,8 @@ class Writer:
 
     def write(self, block: Block) -> None:
         rows = self._layout.rows(block)
+        if (np.diff(rows) < 0).any():  # in order, they take few writes
+            block, rows = block[np.argsort(rows)], np.sort(rows)
         starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1).tolist()
         consecutive = list(itertools.pairwise([*starts, len(block)]))
         for name, offset in self._offsets.items():

@@ -82,13 +82,13 @@ class RunQueue:
                 self.waiting.append(task._replace(paused=kept))
 
     def _take_new(self, count: int) -> Block:
-        """By cell, and within a cell as they came."""
+        """As they came, so that the tables of a seed's cells, which are stepped together, lie side by side."""
         count = min(count, self._new_count)
         while len(self._next_new) < count:
             self._next_new = self._next_new.joined(next(self._new))
         taken, self._next_new = self._next_new[:count], self._next_new[count:]
         self._new_count -= count
-        return taken[np.argsort(taken.cells, kind="stable")]
+        return taken
 
 
 def across_cells(layout: Layout, cells: np.ndarray, is_wanted: np.ndarray) -> Iterator[Block]:
