@@ -31,7 +31,7 @@ def compiled(
     Under the same key, it is not even traced again. `donated` is the position of an argument that it may overwrite.
     """
     structures = [jax.tree.structure(argument) for argument in arguments]
-    sharding = jax.sharding.SingleDeviceSharding(device)
+    sharding = jax.sharding.make_single_device_sharding(device)
     shapes = [
         [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding) for leaf in jax.tree.leaves(argument)]
         for argument in arguments
