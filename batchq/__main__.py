@@ -13,9 +13,7 @@ def main() -> None:
     atexit.register(gc.freeze)
 
     from batchq import cli  # only now, since Ctrl-C may come during any import
-    from batchq.cli.dask import hide_dask
 
-    hide_dask()
     cli.main()
 
 

@@ -12,7 +12,6 @@ from typing import Any
 from batchq import learners, schedules, worlds
 from batchq.api.component import Component, command_name
 from batchq.api.errors import BatchqError, unknown
-from batchq.cli.dask import reveal_dask
 from batchq.sweeps.exact_metrics import BY_NAME
 
 Roles = type | tuple[type, ...]
@@ -77,7 +76,6 @@ def _import(path: Path) -> ModuleType:
     spec: Any = importlib.util.spec_from_file_location(name, path)
     sys.path.append(str(path.parent))
     USER_FILES.add(str(path))
-    reveal_dask()
     sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[name])
     return sys.modules[name]

@@ -13,7 +13,6 @@ from batchq.api.errors import BatchqError, unknown
 from batchq.api.fields import Axis
 from batchq.api.world import World
 from batchq.cli.catalogue import matching_name
-from batchq.cli.dask import reveal_dask
 from batchq.cli.values import Repeated, parse
 from batchq.worlds.importers.text import WORKBOOKS
 
@@ -26,7 +25,6 @@ def load_world(table: dict[str, Any], folder: Path) -> World | None:
     options = {key: value for key, value in table.items() if key != "name"}
     if name.lower().startswith(("gymnasium:", "gym:")):
         options = {key.replace("-", "_"): _parsed(key, value) for key, value in options.items()}
-        reveal_dask()
         return worlds.from_gymnasium(name.partition(":")[2], **options)
     path = folder / Path(name).expanduser()
     suffix = path.suffix.lower()

@@ -13,7 +13,6 @@ import batchq as bq
 from batchq.api.errors import BatchqError, RunWarning
 from batchq.api.scoring import STANDARD
 from batchq.cli.catalogue import find_metric
-from batchq.cli.dask import reveal_dask
 from batchq.cli.printing import print_summary
 from batchq.cli.spec import OPTIONS, Spec, assign_all
 from batchq.cli.values import assignments
@@ -98,7 +97,6 @@ def _connected(address: str | None) -> Iterator[Any]:
     if address is None:
         yield None
         return
-    reveal_dask()
     try:
         from distributed import Client
     except ImportError:

@@ -88,7 +88,7 @@ def test_a_sweep_imports_only_what_it_uses(command, flags, unused):
     process = command(f"{SWEEP} {flags}", "atexit.register(print_modules)")
     modules = set(process.stdout.splitlines()[-1].split())
     assert process.returncode == 0 and "Nine in ten" in process.stdout
-    assert "xarray" in modules and not {"dask", "scipy", "matplotlib", "rich", "babel", "bs4", *unused} & modules
+    assert "xarray" in modules and not {"matplotlib", "rich", "babel", "bs4", *unused} & modules
 
 
 @pytest.mark.slow

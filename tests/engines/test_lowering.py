@@ -58,7 +58,7 @@ def elementwise(x, y):
     if kind in "if":
         one += [lax.abs]
     if kind == "f":
-        one += [lax.floor, lax.ceil, lax.sqrt, lax.is_finite, lax.round, jnp.round, lax.sin, lax.cos]
+        one += [lax.floor, lax.ceil, lax.sqrt, lax.is_finite, lax.round, jnp.round]
     one += [lambda x, to=to: lax.convert_element_type(x, to) for to in TYPES]
     return [f(x, y) for f in both] + [f(x) for f in one] + [lax.select(x < y, x, y)]
 
@@ -70,14 +70,17 @@ def test_elementwise(dtype, machine):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_sin_cos_and_tanh_have_the_bits_of_xla(dtype):
+def test_tanh_has_the_bits_of_xla(dtype):
     random = np.random.default_rng(0)
     x = np.concatenate([edges(dtype), random.normal(size=4000) * 10.0 ** random.integers(-5, 3, 4000)]).astype(dtype)
-    check(lambda x: [jnp.sin(x), jnp.cos(x), jnp.tanh(x)], x)
+    check(lambda x: [jnp.tanh(x)], x)
 
 
 @pytest.mark.parametrize("size", [5, 300])
 @pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.xfail(
+    jax.__version_info__ >= (0, 11), reason="one primitive, which is left to the scan engine", raises=Unsupported
+)
 def test_searchsorted(size, side):
     edges_of_bins = np.linspace(-3, 3, size)
     x = np.concatenate([edges("float64"), edges_of_bins, np.random.default_rng(0).normal(size=50)])

@@ -24,7 +24,7 @@ def write_unfinished(name, out):
         keep(self, block)
         if block.finished:
             finished.append(block)
-        elif finished and block.state["window"].all():
+        elif finished and block.state["window/number"].all():
             stopped.append(block)
             raise KeyboardInterrupt
 

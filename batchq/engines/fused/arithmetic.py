@@ -95,17 +95,6 @@ def _in_total_order(name: str) -> ElementwiseRule:
     return lambda ir, x, y: RULES[name](ir, as_integer(ir, x), as_integer(ir, y))
 
 
-def _from_c_library(name: str) -> ElementwiseRule:
-    """XLA calls the same function."""
-
-    def rule(ir: Builder, x: Vector) -> Vector:
-        if ir.on_gpu:
-            raise Unsupported("a function of the C library, which this device does not have")
-        return ir.call(name, x)
-
-    return rule
-
-
 def _safe_divisor(ir: Builder, x: Vector, y: Vector) -> Vector:
     """1 in place of a divisor that would trap."""
     traps = ir.compare("eq", y, 0)
@@ -233,8 +222,6 @@ RULES: dict[str, ElementwiseRule] = {
     "square": lambda ir, x: ir.op("mul", x, x),
     "integer_pow": _integer_pow,
     "sqrt": lambda ir, x: ir.call("sqrt", x),
-    "sin": _from_c_library("sin"),
-    "cos": _from_c_library("cos"),
     "tanh": tanh,
     "floor": lambda ir, x: ir.call("floor", x),
     "ceil": lambda ir, x: ir.call("ceil", x),

@@ -23,8 +23,7 @@ _LARGE_CONSTANT = 64  # entries; arithmetic on larger constants is done at once,
 
 def folds_to_other_bits(eqn: JaxprEqn) -> bool:
     """Whether XLA may give this function of a constant other bits than it gives it of a variable."""
-    name = eqn.primitive.name
-    return name == "tanh" or (name in ("sin", "cos") and aval_of(eqn.outvars[0]).dtype == np.float32)
+    return eqn.primitive.name == "tanh"
 
 
 class Constants:

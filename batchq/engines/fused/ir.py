@@ -70,7 +70,7 @@ class Builder:
         self.groups = groups
         self.instructions = instructions
         self.on_gpu = instructions == "gpu"
-        """A GPU has no C library, and no mode in which subnormal floats are zero."""
+        """A GPU has no mode in which subnormal floats are zero."""
         self.scratch_bytes = 0
         """How much memory the function needs at `%scratch`."""
         self.has_passes = False

@@ -18,7 +18,7 @@ from batchq.engines.fused.memory import PADDING, Buffer, Index, store_entry
 from batchq.engines.fused.tables import Table, Value
 
 MAX_REARRANGED = 2**23  # entries. It takes an array of as many numbers to say which goes where
-_SLOW = ("div", "rem", "sqrt", "sin", "cos", "tanh")
+_SLOW = ("div", "rem", "sqrt", "tanh")
 _REDUCTIONS = {"sum": "add", "prod": "mul"}
 
 
