@@ -141,11 +141,13 @@ def test_damaged_checkpoints_are_recomputed_with_a_message(tmp_path, caplog):
     files[0].write_bytes(original[: len(original) // 2])
     files[1].write_bytes(b"")
     files[2].write_bytes(chance.randbytes(len(original)))
+    lost = np.argwhere(bq.load(out, partial=True).steps_run.values == 0)  # how many is up to the threads' timing
     next(tmp_path.rglob("layout-*.npz")).write_bytes(b"\0" * 100)
     caplog.clear()
     with runs_begun() as begun:
         mended = sweep(20, out)
-    assert mended.identical(whole()) and caplog.text.count("is damaged") == 4 and len(begun) == 3 * 4
+    assert mended.identical(whole()) and caplog.text.count("is damaged") == 4
+    assert 3 <= len(begun) <= 3 * 4 and sorted(begun) == [tuple(run) for run in lost.tolist()]
 
 
 def test_what_a_newer_batchq_wrote_is_refused_and_kept(tmp_path, monkeypatch):
