@@ -231,7 +231,8 @@ def _bind_arguments(cls: type[Component], args: tuple, kwargs: dict[str, Any]) -
     given = dict(zip(fields, args, strict=False))
     for name, value in kwargs.items():
         if name not in fields:
-            if name in dir(cls):
+            is_plain_attribute = name in dir(cls) and not isinstance(getattr(cls, name), property)
+            if is_plain_attribute:
                 raise BatchqError(
                     f"{cls.__name__}.{name} is no field: to be one, it needs an annotation like `: float`"
                 )

@@ -1,5 +1,6 @@
 """Reading and rewriting traced functions."""
 
+import functools
 import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +18,7 @@ Apply = Callable[[JaxprEqn, list[Any]], Sequence[Any]]
 Rule = Callable[..., Any]
 """`rule(site, *operands)` computes an equation's result another way, or returns NotImplemented."""
 
-CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
+_CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
 """Primitives that only call a jaxpr, and the parameter that holds it."""
 _CONTROL_FLOW = ("scan", "while", "cond")
 _PACKAGE = f"{PurePath(__file__).parents[1]}{os.sep}"
@@ -44,13 +45,20 @@ def evaluate(equations: Sequence[JaxprEqn], values: dict[Var, Any], apply: Apply
         # Inside one of JAX's own functions, the user's line is the one that called it.
         line = caller if caller and not source_info_util.summarize(eqn.source_info) else eqn.source_info.traceback
         results: Sequence[Any]
-        if eqn.primitive.name in CALLS:
-            callee = eqn.params[CALLS[eqn.primitive.name]]
+        if (callee := callee_of(eqn)) is not None:
             results = interpret(callee, read(values, eqn.invars), apply, line)
         else:
             with source_info_util.user_context(line):
                 results = apply(eqn, read(values, eqn.invars))
         values.update(zip(eqn.outvars, results, strict=True))
+
+
+def callee_of(eqn: JaxprEqn) -> ClosedJaxpr | None:
+    """The code that an equation stands for, if it is a call or a composite such as `searchsorted`."""
+    primitive: Any = eqn.primitive
+    if primitive.name == "call_hi_primitive":
+        return jax.make_jaxpr(functools.partial(primitive.to_lojax, **eqn.params))(*map(aval_of, eqn.invars))
+    return eqn.params[_CALLS[primitive.name]] if primitive.name in _CALLS else None
 
 
 def read(values: dict[Var, Any], atoms: Sequence[Var | Literal]) -> list[Any]:

@@ -13,7 +13,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive, primitives
 
 from batchq.tracing.cache import Key
 from batchq.tracing.fingerprints import without_addresses
-from batchq.tracing.jaxprs import CALLS, aval_of
+from batchq.tracing.jaxprs import aval_of, callee_of
 
 
 class _Opaque(Exception):
@@ -28,12 +28,12 @@ def key_of_code(*traces: ClosedJaxpr) -> Key:
         return None
 
 
-def _described(value: Any, seen: dict[int, str]) -> str:
-    """`seen` has the jaxprs that were met already."""
+def _described(value: Any, seen: dict[int, tuple[Any, str]]) -> str:
+    """`seen` has the jaxprs that were met already. Holding them keeps their ids from being reused."""
     if isinstance(value, ClosedJaxpr | Jaxpr):
         if id(value) not in seen:
-            seen[id(value)] = _listing(value, seen)
-        return seen[id(value)]
+            seen[id(value)] = value, _listing(value, seen)
+        return seen[id(value)][1]
     if isinstance(value, list | tuple):
         return f"({','.join(_described(item, seen) for item in value)})"
     if hasattr(value, "__array__") and not isinstance(value, type):
@@ -41,7 +41,7 @@ def _described(value: Any, seen: dict[int, str]) -> str:
     return without_addresses(repr(value))
 
 
-def _listing(code: Any, seen: dict[int, str]) -> str:
+def _listing(code: Any, seen: dict[int, tuple[Any, str]]) -> str:
     jaxpr, consts = (code.jaxpr, code.consts) if isinstance(code, ClosedJaxpr) else (code, [])
     numbers: dict[Any, int] = {}
 
@@ -54,10 +54,10 @@ def _listing(code: Any, seen: dict[int, str]) -> str:
 
     lines: list[Any] = [list(map(_array, consts)), [new(var) for var in (*jaxpr.constvars, *jaxpr.invars)]]
     for eqn in jaxpr.eqns:
-        name = eqn.primitive.name
-        if eqn.effects or not (name in CALLS or eqn.primitive in _of_jax()):
+        name, callee = eqn.primitive.name, callee_of(eqn)
+        if eqn.effects or (callee is None and eqn.primitive not in _of_jax()):
             raise _Opaque
-        parameters = [eqn.params[CALLS[name]]] if name in CALLS else sorted(eqn.params.items())
+        parameters = sorted(eqn.params.items()) if callee is None else [callee]
         lines.append([name, _described(parameters, seen), list(map(used, eqn.invars)), list(map(new, eqn.outvars))])
     lines.append(list(map(used, jaxpr.outvars)))
     return hashlib.sha256(repr(lines).encode()).hexdigest()

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from batchq.tracing import elementary
+from batchq.tracing import elementary, trigonometry
 from batchq.tracing.jaxprs import Rule, Site, rewritten
 
 _SHORT = 16  # terms that are combined from left to right. XLA makes a tree of more than 32
@@ -38,6 +38,8 @@ def explicit(function: Callable) -> Callable:
         "logistic": _in_float64(lambda x: 1 / (1 + elementary.exp(-x))),
         "log": _in_float64(elementary.log),
         "pow": _in_float64(elementary.power),
+        "sin": _in_float64(trigonometry.sin),
+        "cos": _in_float64(trigonometry.cos),
     }
     return rewritten(function, _on_floats(rules) | {"dot_general": _dot_general})
 

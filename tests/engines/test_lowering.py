@@ -78,9 +78,6 @@ def test_tanh_has_the_bits_of_xla(dtype):
 
 @pytest.mark.parametrize("size", [5, 300])
 @pytest.mark.parametrize("side", ["left", "right"])
-@pytest.mark.xfail(
-    jax.__version_info__ >= (0, 11), reason="one primitive, which is left to the scan engine", raises=Unsupported
-)
 def test_searchsorted(size, side):
     edges_of_bins = np.linspace(-3, 3, size)
     x = np.concatenate([edges("float64"), edges_of_bins, np.random.default_rng(0).normal(size=50)])
@@ -247,6 +244,25 @@ def test_exp_log_and_pow_against_the_c_library():
         for ours, theirs, arguments in [(jnp.exp, np.exp, 1), (jnp.log, np.log, 1), (jnp.power, np.power, 2)]:
             xs = pairs("float64")[:arguments]
             np.testing.assert_allclose(run(ours, *xs), theirs(*xs), rtol=1e-13, atol=np.finfo(float).tiny)
+
+
+def test_sin_and_cos_against_the_c_library_and_on_both_engines():
+    random = np.random.default_rng(0)
+    sizes = np.concatenate([np.zeros(3000), random.uniform(-30, 300, 3000), random.uniform(0, 12, 3000)])
+    x = np.concatenate([random.normal(size=sizes.size) * 10**sizes, np.arange(1, 999) * math.pi / 4])
+    for ours, theirs in [(jnp.sin, math.sin), (jnp.cos, math.cos)]:
+        assert ulps(jax.jit(portable.for_xla(ours))(x), np.array(list(map(theirs, x)))) <= 1
+    nearest_to_a_right_angle = np.array(6381956970095103 * 2.0**797)  # of all floats: Muller, Elementary Functions
+    assert ulps(jax.jit(portable.for_xla(jnp.cos))(nearest_to_a_right_angle), -4.687165924254627611e-19) <= 1
+    special = jax.jit(portable.for_xla(jnp.sin))(np.array([0.0, -0.0, np.inf, -np.inf, np.nan]))
+    assert str(special.tolist()) == "[0.0, -0.0, nan, nan, nan]"
+
+    def step(x, _):
+        return [jnp.sin(x), jnp.cos(x), jnp.sin(x.astype("float32")).astype(float)]
+
+    x = np.concatenate([edges("float64"), x[::9]])
+    assert_same_bits(fused(step, x, [x] * 3), by_xla(step, x, [x] * 3))
+    assert_same_bits(fused(step, x, [x] * 3), jax.jit(jax.vmap(portable.for_xla(step)))(x, x))
 
 
 def test_the_rewritten_arithmetic_is_still_right_and_has_the_same_bits_in_both_engines():
