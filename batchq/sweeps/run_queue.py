@@ -16,7 +16,7 @@ from batchq.sweeps.variant import Variant
 
 # Runs start in tiles of cells and seeds, one seed after another.
 SEEDS_TOGETHER = 16  # of a cell, which lie side by side in a file
-CELLS_TOGETHER = 16  # of a seed, which share its draws
+MOST_CELLS_TOGETHER = 64  # of a seed, which share its draws
 _RUNS_AT_A_TIME = 2**16
 
 
@@ -98,13 +98,14 @@ def across_cells(layout: Layout, cells: np.ndarray, is_wanted: np.ndarray) -> It
     """
     seeds = len(layout.seeds)
     together = min(SEEDS_TOGETHER, 2 ** int(math.log2(max(1, seeds // 4))))
+    width = math.ceil(cells.size / math.ceil(cells.size / MOST_CELLS_TOGETHER))
     in_a_round = together * cells.size
     total = math.ceil(seeds / together) * in_a_round
     for first in range(0, total, _RUNS_AT_A_TIME):
         round_number, in_round = np.divmod(np.arange(first, min(first + _RUNS_AT_A_TIME, total)), in_a_round)
-        tile, in_tile = np.divmod(in_round, together * CELLS_TOGETHER)
-        first_cell = tile * CELLS_TOGETHER
-        seed_in_tile, cell_in_tile = np.divmod(in_tile, np.minimum(CELLS_TOGETHER, cells.size - first_cell))
+        tile, in_tile = np.divmod(in_round, together * width)
+        first_cell = tile * width
+        seed_in_tile, cell_in_tile = np.divmod(in_tile, np.minimum(width, cells.size - first_cell))
         positions = round_number * together + seed_in_tile
         exists = positions < seeds
         run_cells, positions = cells[(first_cell + cell_in_tile)[exists]], positions[exists]

@@ -208,13 +208,14 @@ def repeated(step, data, fixed, carry, start):
     return carry
 
 
+BY_SEED = {"key": (0,), "common": (1,)}
 TARGETS = {
-    "host": (HOST, HOST.target(32)),
-    "host, shared": (HOST, HOST.target(32)._replace(sharing=4)),
-    "avx2, shared": (AVX2, AVX2.target(16)._replace(sharing=16)),
-    "avx2": (AVX2, AVX2.target(32)._replace(sharing=2)),
-    "generic": (GENERIC, GENERIC.target(16)._replace(sharing=8)),
-    "narrow": (HOST, HOST.target(2)),
+    "host": (HOST, HOST.target(32)._replace(**BY_SEED)),
+    "host, shared": (HOST, HOST.target(32)._replace(cells=CELLS, **BY_SEED)),
+    "avx2, shared": (AVX2, AVX2.target(16)._replace(cells=16, **BY_SEED)),
+    "avx2": (AVX2, AVX2.target(32)._replace(cells=2, **BY_SEED)),
+    "generic": (GENERIC, GENERIC.target(16)._replace(cells=5, **BY_SEED)),
+    "narrow": (HOST, HOST.target(2)._replace(cells=2, **BY_SEED)),
     "gpu": (HOST, HOST.target(1)._replace(instructions="gpu")),
 }
 SHAPES = [(200, 3), (16, 3), (16, 6), (16, 37), (20, 70)]
@@ -231,7 +232,7 @@ def test_random_steps(name, canaries, x64):
         data, fixed, carry = arguments(seed, SHAPES[seed % len(SHAPES)])
 
         def order(target, keys=fixed[0]):
-            return groups.arrange(np.arange(RUNS), keys, [target])[0]
+            return groups.arrange(np.arange(RUNS), keys, target.runs, target.seeds)
 
         with contextlib.suppress(Unsupported):
             loop = loop_of(step, fixed, carry, data)

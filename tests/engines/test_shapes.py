@@ -16,7 +16,6 @@ from test_fused import Sorted, assert_engines_agree
 
 import batchq as bq
 from batchq.engines.fused import cpu, engine, groups
-from batchq.engines.fused.kernel import Target
 from batchq.learners import UCB, Boltzmann, DoubleQ, ExpectedSarsa, QLambda, QLearning, Sarsa, SarsaLambda
 from batchq.schedules import Exponential, VisitDecay
 from batchq.store.block import Block
@@ -39,21 +38,17 @@ def rates(count):
 def test_every_run_has_a_lane_beside_runs_of_its_own_seed_and_is_in_the_kernel_only_once(counts, lanes, random):
     seeds = np.repeat(np.arange(len(counts)), counts)
     random.shuffle(seeds)
-    targets = [Target(lanes, sharing=sharing) for sharing in groups.sharings(max(counts), lanes)]
-    together = []
-    for target, order in zip(targets, groups.arrange(np.arange(seeds.size), seeds, targets), strict=True):
-        for first in range(0, order.size, lanes):
-            runs = order[first : first + lanes]
-            assert target.sharing == 1 or (np.ptp(seeds[runs].reshape(target.sharing, -1), axis=0) == 0).all()
-            together += set(runs.tolist())
+    most_seeds = groups.seeds_at_a_time(max(counts), lanes)
+    order, together = groups.arrange(np.arange(seeds.size), seeds, lanes, most_seeds), []
+    for first in range(0, order.size, lanes):
+        runs = order[first : first + lanes]
+        assert np.count_nonzero(np.diff(seeds[runs])) < most_seeds
+        together += set(runs.tolist())
     assert sorted(together) == list(range(seeds.size))
 
 
 def test_the_more_cells_the_more_they_share():
-    assert [groups.sharings(cells, 32) for cells in (1, 2, 4, 15, 16, 17, 20, 1000)] == [
-        *([1], [2], [4], [16], [16]),
-        *([16, 1], [16, 4], [16]),
-    ]
+    assert [groups.seeds_at_a_time(cells, 64) for cells in (1, 2, 4, 16, 17, 22, 65)] == [64, 32, 16, 4, 5, 4, 4]
 
 
 @pytest.mark.parametrize(
@@ -74,7 +69,7 @@ def test_cells_that_share_their_draws(world, learner, seeds, machine, monkeypatc
         monkeypatch.setattr(cpu.Machine, "host", lambda: machine)
     with mock.patch.object(groups, "arrange", wraps=groups.arrange) as arrange:
         assert_engines_agree(world, learner, seeds=seeds, steps=700, windows=[1, 2, 255, 300, 699], threads=1)
-    assert arrange.call_args.args[2][0].sharing > 1
+    assert arrange.call_args.args[3] < arrange.call_args.args[2]
 
 
 @pytest.mark.slow

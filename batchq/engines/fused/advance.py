@@ -12,13 +12,13 @@ import numpy as np
 from batchq.engines.base import Unsupported
 from batchq.engines.fused.arrays import FEW_ENTRIES, MAX_VECTORS, as_array
 from batchq.engines.fused.carry import Carry
-from batchq.engines.fused.draws import DrawsAhead
+from batchq.engines.fused.draws import DrawsAhead, Seeds
 from batchq.engines.fused.ir import INT32, INT64, Variable, Vector
 from batchq.engines.fused.kernel import LIMITS, Kernel, Slot, Target
 from batchq.engines.fused.loop import Loop
 from batchq.engines.fused.lowering import Lowering
 from batchq.engines.fused.memory import PADDING, Buffer, load_row
-from batchq.engines.fused.pointers import address
+from batchq.engines.fused.pointers import address, group_address, load
 from batchq.engines.fused.rows import Rows
 from batchq.engines.fused.simplify import Simplifier
 from batchq.engines.fused.stages import needed
@@ -55,8 +55,6 @@ def lower_loop(loop: Loop, target: Target) -> tuple[Kernel, str]:
 def _narrower(kernel: Kernel, text: str) -> Target | None:
     """A long step has enough to overlap without several groups. A pass takes as long for a spare lane as for a run."""
     target = kernel.target
-    if target.runs == target.sharing:
-        return None
     if target.groups > 1 and (kernel.has_passes or text.count("\n") > _LONG_CODE):
         return target._replace(groups=target.groups // 2)
     if kernel.has_passes and target.lanes > _LANES_WITH_PASSES:
@@ -77,13 +75,11 @@ class _Writer:
 
     def write(self) -> tuple[Kernel, str]:
         ir, lowering = self._ir, self._lowering
-        self._rows = Rows(lowering)
+        runs = load(ir, group_address(ir, "%lanes", INT32), INT32)
+        self._rows = Rows(lowering, ir.cast("zext", runs, INT64))
         self._stop_time, self._stop_progress = (limit.item() for limit in self._rows.load(LIMITS))
         self._carry = Carry(lowering, self._rows.load(self._carried))
-        self._stepper = Stepper(lowering, self._loop, self._carry, self._rows.load(self._fixed), self._target.common)
-        self._draws = None
-        if self._target.sharing > 1 or (self._loop.is_lockstep and self._target.runs >= _RUNS_TO_DRAW_AHEAD):
-            self._draws = DrawsAhead(ir, self._target.sharing, self._stepper.drawn)
+        self._prepare_steps()
         self._window_end = Variable.of(ir, self._look_up_window_end())
 
         with ir.loop() as go_on_if:
@@ -106,6 +102,18 @@ class _Writer:
         )
         signature = f"define internal i64 @advance({kernel.parameters}, ptr %scratch, ptr %lanes) #0"
         return kernel, f"{signature} {{\n{ir.text()}\n}}\n"
+
+    def _prepare_steps(self) -> None:
+        ir, lowering, target = self._ir, self._lowering, self._target
+        fixed = self._rows.load(self._fixed)
+        key = [fixed[position].item() for position in target.key if target.cells > 1]
+        seeds = Seeds(ir, target.seeds, self._rows.runs, key)
+        to_draw_with = Rows(lowering, seeds.runs_to_draw_for).load(self._fixed) if seeds.are_shared else None
+        common = target.key + target.common
+        self._stepper = Stepper(lowering, self._loop, self._carry, fixed, common, to_draw_with)
+        self._draws = None
+        if seeds.are_shared or (self._loop.is_lockstep and target.runs >= _RUNS_TO_DRAW_AHEAD):
+            self._draws = DrawsAhead(ir, seeds, self._stepper.drawn)
 
     def _count(self, leaf: int) -> Vector:
         count = self._carry.scalar(leaf)

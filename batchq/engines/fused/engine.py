@@ -3,7 +3,7 @@
 import functools
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -33,8 +33,8 @@ T = TypeVar("T")
 _Carry = tuple[Run, Window]
 _Launch = Callable[..., tuple[list[Any], list[Any]]]
 """A `Launcher`, with what all runs share."""
-_Dispatch = Callable[[np.ndarray, np.ndarray], Iterable[tuple[_Launch, np.ndarray]]]
-"""`dispatch(runs, seeds)` says which kernel takes which runs, and in what order."""
+_Dispatch = Callable[[np.ndarray, np.ndarray], tuple[_Launch, np.ndarray]]
+"""`dispatch(runs, seeds)` says which kernel takes the runs, and in what order."""
 
 
 def loop_of(program: Program, lockstep: bool) -> Loop:
@@ -131,10 +131,10 @@ class _Fused(Engine):
             curves, curves_structure = jax.tree.flatten(state.curves)
 
             runs = np.flatnonzero(~limit.reached(state.run))
-            high, low = (fixed[position][runs].astype(np.uint64) for position in _KEY)
-            for call, order in dispatch(runs, high << np.uint64(32) | low):
-                if order.size:
-                    carry, curves = call(fixed, limits, carry, curves, order)
+            if runs.size:
+                high, low = (fixed[position][runs].astype(np.uint64) for position in _KEY)
+                call, order = dispatch(runs, high << np.uint64(32) | low)
+                carry, curves = call(fixed, limits, carry, curves, order)
             run, window = jax.tree.unflatten(carry_structure, carry)
             return BlockState(run, window, jax.tree.unflatten(curves_structure, curves))
 
@@ -144,10 +144,10 @@ class _Fused(Engine):
 class FusedOnCpu(_Fused):
     largest_block = 4096
 
-    def __init__(self, job: Job, compile_for: Callable[[Target], Launcher], targets: list[Target]) -> None:
+    def __init__(self, job: Job, compile_for: Callable[[Target], Launcher], target: Target) -> None:
         self._compile_for = compile_for
-        self._launchers = list(map(compile_for, targets))
-        super().__init__(job, self._launchers[0].kernel)
+        self._launcher = compile_for(target)
+        super().__init__(job, self._launcher.kernel)
 
     @classmethod
     def lower(cls, job: Job) -> "FusedOnCpu":
@@ -160,39 +160,35 @@ class FusedOnCpu(_Fused):
         def compile_for(target: Target) -> Launcher:
             return compiler.compiled(target, machine, generate, cpu.CpuLauncher)
 
-        return cls(job, compile_for, _targets(job, machine))
+        return cls(job, compile_for, _target(job, machine))
 
     def _dispatcher(self, device: jax.Device) -> _Dispatch:
-        targets = [launcher.kernel.target for launcher in self._launchers]
-        calls = list(map(self._bound, self._launchers))
+        target, call = self._kernel.target, self._bound(self._launcher)
 
         @functools.cache
         def unshared() -> _Launch:
-            return self._bound(self._compile_for(targets[-1]._replace(sharing=1)))
+            return self._bound(self._compile_for(target._replace(cells=1)))
 
-        def dispatch(runs: np.ndarray, seeds: np.ndarray) -> Iterable[tuple[_Launch, np.ndarray]]:
-            orders = groups.arrange(runs, seeds, targets)
-            if sum(order.size for order in orders) > 2 * (runs.size + self.multiple):  # as in a sample of a grid's runs
-                return [(unshared(), runs)]
-            return zip(calls, orders, strict=True)
+        def dispatch(runs: np.ndarray, seeds: np.ndarray) -> tuple[_Launch, np.ndarray]:
+            order = groups.arrange(runs, seeds, target.runs, target.seeds)
+            if order.size > 2 * (runs.size + target.runs):  # as in a sample of a grid's runs
+                return unshared(), runs
+            return call, order
 
         return dispatch
 
 
-def _targets(job: Job, machine: cpu.Machine) -> list[Target]:
-    """One kernel, or one for most of a grid's cells and another for those that are left over."""
+def _target(job: Job, machine: cpu.Machine) -> Target:
     state_bytes = job.program.state_bytes
     runs = min(job.runs_a_thread, RUNS_AT_A_TIME, math.ceil(FusedOnCpu.block_bytes / state_bytes))
-    narrow = machine.target(runs)
     if not job.lockstep or job.runs_a_thread * job.min_steps < SHORT_JOB:
-        return [narrow]
+        return machine.target(runs)
 
-    common = (*_KEY, *(len(_KEY) + number for number, is_swept in enumerate(job.swept) if not is_swept))
-    most, *rest = groups.sharings(job.cells, narrow.runs)
     # Without draws to fill its waits, a step gains from more runs, if they fill the kernel and fit in the cache.
-    widens = most > 1 and job.runs_a_thread >= 16 * runs and 2 * runs * state_bytes <= _CACHE_BYTES
-    first = machine.target(2 * runs) if widens else narrow
-    return [first._replace(sharing=most, common=common), *(narrow._replace(sharing=n, common=common) for n in rest)]
+    widens = job.cells > 1 and job.runs_a_thread >= 16 * runs and 2 * runs * state_bytes <= _CACHE_BYTES
+    target = machine.target(2 * runs if widens else runs)
+    common = tuple(len(_KEY) + number for number, is_swept in enumerate(job.swept) if not is_swept)
+    return target._replace(cells=min(job.cells, target.runs + 1), key=_KEY, common=common)
 
 
 class FusedOnGpu(_Fused):
@@ -211,4 +207,4 @@ class FusedOnGpu(_Fused):
 
     def _dispatcher(self, device: jax.Device) -> _Dispatch:
         call = self._bound(cuda.GpuLauncher(self._kernel, self._ptx, cuda.Gpu.open(device.local_hardware_id)))
-        return lambda runs, seeds: [(call, runs)]
+        return lambda runs, seeds: (call, runs)

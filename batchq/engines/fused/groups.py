@@ -1,49 +1,47 @@
 """Arranging a block's runs along a kernel's lanes, so that the cells of a seed share its draws."""
 
-import itertools
-import math
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator
 
 import numpy as np
 
-from batchq.engines.fused.kernel import Target
-
-MOST_SHARING = 16  # lanes of one seed. More would gain next to nothing
+MOST_SHARING = 16  # lanes to a seed. More would gain next to nothing
 
 
-def sharings(cells: int, lanes: int) -> list[int]:
-    """How many lanes should share a seed: one number for most of its cells, and perhaps a smaller one for the rest."""
+@functools.cache
+def seeds_at_a_time(cells: int, lanes: int) -> int:
+    """For how many seeds a kernel should draw. With fewer it draws less, but may leave lanes idle."""
 
-    def cost(pair: tuple[int, int]) -> float:
-        """In steps of one lane, if drawing costs as much. A second kernel must be worth its compilation."""
-        most, rest = pair
-        total = cells // most * (most + 1) + math.ceil(cells % most / rest) * (rest + 1)
-        return total if most == rest else 1.03 * total
+    def cost(seeds: int) -> float:
+        """In steps, if drawing for all lanes costs as much as one."""
+        calls = sum(1 for _ in _cuts(np.full(lanes, cells), lanes, seeds))
+        return calls * (1 + 1 / (lanes // seeds))
 
-    powers = [2**power for power in reversed(range(min(lanes, MOST_SHARING).bit_length()))]
-    return list(dict.fromkeys(min(itertools.combinations_with_replacement(powers, 2), key=cost)))
-
-
-def arrange(runs: np.ndarray, seeds: np.ndarray, targets: Sequence[Target]) -> list[np.ndarray]:
-    """For each target, the runs in the order in which they fill its lanes. A lane that is left over repeats a run."""
-    if targets[0].sharing == 1:
-        return [runs]
-    by_seed = np.argsort(seeds, kind="stable")
-    runs = runs[by_seed]
-    _, firsts, counts = np.unique(seeds[by_seed], return_index=True, return_counts=True)
-    orders = []
-    for target in targets:
-        sharing, is_last = target.sharing, target is targets[-1]
-        bundles = -(-counts // sharing) if is_last else counts // sharing  # each is some lanes of one seed
-        seed_of = np.repeat(np.arange(counts.size), bundles)
-        number_in_seed = np.arange(seed_of.size) - np.repeat(np.cumsum(bundles) - bundles, bundles)
-        within_seed = np.minimum(sharing * number_in_seed[:, None] + np.arange(sharing), counts[seed_of, None] - 1)
-        orders.append(_interleaved(runs[firsts[seed_of, None] + within_seed], target.runs // sharing))
-        firsts, counts = firsts + bundles * sharing, counts - bundles * sharing
-    return orders
+    if cells == 1:
+        return lanes
+    return min(range(max(1, lanes // MOST_SHARING), lanes + 1), key=cost)
 
 
-def _interleaved(bundles: np.ndarray, at_a_time: int) -> np.ndarray:
-    """From (bundle, run) to lanes, along which the bundles that are in the kernel together take turns."""
-    padded = np.concatenate([bundles, np.repeat(bundles[-1:], -len(bundles) % at_a_time, axis=0)])
-    return padded.reshape(-1, at_a_time, bundles.shape[1]).transpose(0, 2, 1).ravel()
+def arrange(runs: np.ndarray, seeds: np.ndarray, lanes: int, most_seeds: int) -> np.ndarray:
+    """The runs in the order in which they fill the lanes, with those of a seed together.
+
+    Lanes that are left over repeat the last run.
+    """
+    if most_seeds == lanes:
+        return runs
+    _, counts = np.unique(seeds, return_counts=True)
+    starts, stops = np.array(list(_cuts(counts, lanes, most_seeds))).T
+    positions = np.minimum(starts[:, None] + np.arange(lanes), stops[:, None] - 1)
+    return runs[np.argsort(seeds, kind="stable")][positions.ravel()]
+
+
+def _cuts(counts: np.ndarray, lanes: int, most_seeds: int) -> Iterator[tuple[int, int]]:
+    """Where each kernelful starts and stops, among runs that are sorted by seed. `counts` are by seed."""
+    ends = np.cumsum(counts)
+    last_seed = np.minimum(np.arange(counts.size) + most_seeds - 1, counts.size - 1)
+    furthest = np.repeat(ends[last_seed], counts)
+    start = 0
+    while start < furthest.size:
+        stop = min(start + lanes, int(furthest[start]))
+        yield start, stop
+        start = stop

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from batchq.engines.fused.groups import seeds_at_a_time
 from batchq.engines.fused.ir import INT64, InstructionSet
 from batchq.engines.fused.memory import PADDING
 
@@ -16,15 +17,22 @@ class Target(NamedTuple):
     lanes: int
     groups: int = 1
     instructions: InstructionSet = "other"
-    sharing: int = 1
-    """In lockstep, how many runs at a time have each seed. The seeds repeat along the lanes."""
-    common: tuple[int, ...] = (0, 1)
-    """The positions of the fixed leaves that are the same in the runs of a seed."""
+    cells: int = 1
+    """In lockstep, how many runs have each seed, as a rule."""
+    key: tuple[int, ...] = (0, 1)
+    """The positions of the fixed leaves that tell one seed from another."""
+    common: tuple[int, ...] = ()
+    """The positions of the other fixed leaves that are the same in the runs of a seed."""
 
     @property
     def runs(self) -> int:
         """That it has in hand at a time."""
         return self.lanes * self.groups
+
+    @property
+    def seeds(self) -> int:
+        """The most that those runs may have."""
+        return seeds_at_a_time(self.cells, self.runs)
 
 
 class Slot(NamedTuple):

@@ -7,20 +7,20 @@ import numpy as np
 
 from batchq.engines.fused.arrays import flat_indices, map_entries
 from batchq.engines.fused.formulas import LARGE, Formula, along
-from batchq.engines.fused.ir import INT32, INT64, Vector
+from batchq.engines.fused.ir import INT32, Vector
 from batchq.engines.fused.kernel import Slot
 from batchq.engines.fused.lanes import Lane, each_lane
 from batchq.engines.fused.lowering import Lowering
 from batchq.engines.fused.memory import Buffer, Index
-from batchq.engines.fused.pointers import address, group_address, load, store
+from batchq.engines.fused.pointers import address, load, store
 from batchq.engines.fused.tables import Table, Value
 
 
 class Rows:
-    def __init__(self, lowering: Lowering) -> None:
+    def __init__(self, lowering: Lowering, runs: Vector) -> None:
         self._lowering, self._ir = lowering, lowering.ir
-        self.runs = self._ir.cast("zext", load(self._ir, group_address(self._ir, "%lanes", INT32), INT32), INT64)
-        """The number of each lane's run."""
+        self.runs = runs
+        """The number of each lane's run, as an int64."""
 
     def load(self, slots: Sequence[Slot]) -> list[Any]:
         """A table stays where it is."""

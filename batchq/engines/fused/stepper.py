@@ -12,7 +12,7 @@ from batchq.engines.fused.ir import BOOL, Vector
 from batchq.engines.fused.loop import Loop
 from batchq.engines.fused.lowering import Lowering
 from batchq.engines.fused.row_cache import RowCache
-from batchq.engines.fused.stages import stages
+from batchq.engines.fused.stages import needed, stages
 from batchq.engines.fused.tables import Table, Value
 from batchq.tracing.jaxprs import arguments_of, aval_of, read
 
@@ -21,9 +21,18 @@ class Stepper:
     """Making one emits what is the same in every step. It leaves the clock to its caller."""
 
     def __init__(
-        self, lowering: Lowering, loop: Loop, carry: Carry, fixed: Sequence[Value], common: Collection[int]
+        self,
+        lowering: Lowering,
+        loop: Loop,
+        carry: Carry,
+        fixed: Sequence[Value],
+        common: Collection[int],
+        to_draw_with: Sequence[Value] | None,
     ) -> None:
-        """`common` are the positions of the `fixed` leaves that are the same in the runs of a seed."""
+        """`common` are the positions of the `fixed` leaves that are the same in the runs of a seed.
+
+        If lanes draw for other runs than their own, `to_draw_with` are the fixed leaves of those.
+        """
         self._lowering, self._ir, self._carry = lowering, lowering.ir, carry
         jaxpr, first = loop.step.jaxpr, carry.get()
         data = [lowering.constants.data(f"%data{index}", array) for index, array in enumerate(loop.data)]
@@ -37,6 +46,11 @@ class Stepper:
         self._stages = stages(jaxpr.eqns, list(self._results.values()), self._clock_var, self._carry_vars, of_cell)
         lowering.run(self._stages.once, self._values)
         self._settle_masks()
+        self._values_to_draw_with = self._values
+        if to_draw_with is not None:
+            self._values_to_draw_with = arguments_of(loop.step, [*data, *to_draw_with, *[None] * len(first)])
+            operands = [atom for eqn in self._stages.ahead for atom in eqn.invars]
+            lowering.run(needed(self._stages.once, operands), self._values_to_draw_with)
 
         close = loop.close.jaxpr
         self._stepped = [leaf for leaf in self._results if close.outvars[leaf] is close.invars[leaf]]
@@ -61,7 +75,7 @@ class Stepper:
         return list(map(aval_of, self._stages.passed))
 
     def draw(self, time: Vector) -> list[np.ndarray]:
-        values = self._values | {self._clock_var: as_array(time)}
+        values = self._values_to_draw_with | {self._clock_var: as_array(time)}
         self._lowering.run(self._stages.ahead, values)
         return [self._lowering.vectors(value) for value in read(values, self._stages.passed)]
 
