@@ -252,7 +252,7 @@ def test_sin_and_cos_against_the_c_library_and_on_both_engines():
     x = np.concatenate([random.normal(size=sizes.size) * 10**sizes, np.arange(1, 999) * math.pi / 4])
     for ours, theirs in [(jnp.sin, math.sin), (jnp.cos, math.cos)]:
         assert ulps(jax.jit(portable.for_xla(ours))(x), np.array(list(map(theirs, x)))) <= 1
-    nearest_to_a_right_angle = np.array(6381956970095103 * 2.0**797)  # of all floats: Muller, Elementary Functions
+    nearest_to_a_right_angle = np.array(6381956970095103 * 2.0**797)  # of all floats. The C library may miss it
     assert ulps(jax.jit(portable.for_xla(jnp.cos))(nearest_to_a_right_angle), -4.687165924254627611e-19) <= 1
     special = jax.jit(portable.for_xla(jnp.sin))(np.array([0.0, -0.0, np.inf, -np.inf, np.nan]))
     assert str(special.tolist()) == "[0.0, -0.0, nan, nan, nan]"

@@ -68,15 +68,15 @@ class _Writer:
     def __init__(self, loop: Loop, target: Target, tables: set[int]) -> None:
         self._loop, self._target = loop, target
         self._ir = Simplifier(target.lanes, target.groups, target.instructions)
-        self._lowering = Lowering(self._ir)
+        runs = load(self._ir, group_address(self._ir, "%lanes", INT32), INT32)
+        self._lowering = Lowering(self._ir, runs)
+        self._rows = Rows(self._lowering, self._ir.cast("zext", runs, INT64))
         self._fixed = _slots("fixed", loop.fixed)
         self._carried = _slots("carried", loop.carry, tables)
         self._curves = _slots("curve", loop.points)
 
     def write(self) -> tuple[Kernel, str]:
         ir, lowering = self._ir, self._lowering
-        runs = load(ir, group_address(ir, "%lanes", INT32), INT32)
-        self._rows = Rows(lowering, ir.cast("zext", runs, INT64))
         self._stop_time, self._stop_progress = (limit.item() for limit in self._rows.load(LIMITS))
         self._carry = Carry(lowering, self._rows.load(self._carried))
         self._prepare_steps()

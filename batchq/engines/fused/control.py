@@ -14,6 +14,7 @@ from batchq.engines.fused.carry import Carry
 from batchq.engines.fused.formulas import LARGE, Fill
 from batchq.engines.fused.ir import Vector
 from batchq.engines.fused.large import is_in_registers
+from batchq.engines.fused.run_by_run import can_be_taken, run_by_run
 from batchq.engines.fused.tables import Table, Value, is_leaf
 
 if TYPE_CHECKING:
@@ -81,18 +82,38 @@ def _while(
     cond_nconsts: int,
     body_nconsts: int,
 ) -> list[Value]:
-    """Each lane goes on while its own condition holds."""
-    n_consts = cond_nconsts + body_nconsts
-    cond_consts, body_consts = operands[:cond_nconsts], operands[cond_nconsts:n_consts]
-    carry = Carry(lowering, operands[n_consts:])
-    with lowering.ir.loop() as go_on_if:
-        before = carry.get()
-        running = lowering.ir.both(
-            lowering.active, lowering.vectors(lowering.call(cond_jaxpr, *cond_consts, *before)[0]).item()
-        )
-        go_on_if(lowering.ir.any_lane(running))
-        with lowering.masked(running):
-            carry.set(dict(enumerate(lowering.call(body_jaxpr, *body_consts, *before))), running)
+    """Each lane goes on while its own condition holds. A loop that writes to a table takes one run at a time."""
+    ir, n_consts = lowering.ir, cond_nconsts + body_nconsts
+
+    def is_running(consts: Sequence[Value], before: Sequence[Value]) -> Vector:
+        (holds,) = lowering.call(cond_jaxpr, *consts[:cond_nconsts], *before)
+        running: Vector = ir.both(lowering.active, lowering.vectors(holds).item())
+        return running
+
+    def repeat(consts: Sequence[Value], start: Sequence[Value]) -> list[Value]:
+        carry = Carry(lowering, start)
+        with ir.loop() as go_on_if:
+            before = carry.get()
+            running = is_running(consts, before)
+            go_on_if(ir.any_lane(running))
+            with lowering.unmasked() if ir.has_one_run else lowering.masked(running):
+                after = lowering.call(body_jaxpr, *consts[cond_nconsts:], *before)
+                carry.set(dict(enumerate(after)), lowering.active)
+        return carry.get()
+
+    consts, start = operands[:n_consts], operands[n_consts:]
+    if ir.has_one_run or not any(map(is_leaf, start)) or not all(map(can_be_taken, consts)):
+        return repeat(consts, start)
+
+    carry = Carry(lowering, start)
+    before = carry.get()
+    running = is_running(consts, before)
+    with ir.when(ir.any_lane(running)):
+        with lowering.unmasked():
+            after = run_by_run(ir, running, lowering.first_lanes, consts, before, repeat)
+        for position, value in after.items():
+            carry.assign(position, value)
+    carry.commit({position: part for position, part in enumerate(before) if isinstance(part, Table)})
     return carry.get()
 
 

@@ -67,7 +67,7 @@ class Seeds:
         if not self.are_shared:
             return load(ir, group_address(ir, pointer, INT32), INT32)
         pointer = address(ir, pointer, INT32, ir.pure(f"zext i32 {self._first_of_group} to i64"))
-        width = min(ir.lanes, 2 ** (self.count - 1).bit_length())
+        width = min(ir.lanes, max(2, 2 ** (self.count - 1).bit_length()))
         with ir.with_lanes(width):
             entries, llvm_type = load(ir, pointer, INT32), ir.type(INT32)
         entries = Vector(ir.shuffle(entries.name, "poison", llvm_type, np.arange(ir.lanes) % width), INT32)

@@ -1,5 +1,7 @@
 """Writing LLVM IR as text. Every value is a vector, and as a rule it has one lane for each run.
 
+A vector of one lane is written as a plain number, of which LLVM can prove much more.
+
 A step is one long chain of waits, so a function takes several *groups* of runs through it, each in vectors of its own.
 The code is written once, with `GROUP` in place of the group's number, and `Builder.text` repeats it. The groups take
 turns between one `join` and the next. That keeps few values in registers, and yet the processor can overlap them.
@@ -68,6 +70,8 @@ class Builder:
     def __init__(self, lanes: int, groups: int = 1, instructions: InstructionSet = "other") -> None:
         self.lanes = lanes
         self.groups = groups
+        self.group = GROUP
+        """The number of the group that the code at hand is for."""
         self.instructions = instructions
         self.on_gpu = instructions == "gpu"
         """A GPU has no mode in which subnormal floats are zero."""
@@ -141,7 +145,7 @@ class Builder:
         return self.cached(instruction, lambda: self.assign(instruction))
 
     def alloca(self, llvm_type: str, for_each_group: bool = False) -> str:
-        name = self.new_name() + (f".{GROUP}" if for_each_group else "")
+        name = self.new_name() + (f".{self.group}" if for_each_group else "")
         self._allocas.append(f"{name} = alloca {llvm_type}")
         return name
 
@@ -164,6 +168,18 @@ class Builder:
         outer, self.lanes = self.lanes, lanes
         yield
         self.lanes = outer
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Code for just one run, within a loop over lanes. It can use no vector from outside that loop."""
+        outer = self.groups, self.group, self._cache
+        self.groups, self.group, self._cache = 1, "0", ChainMap()
+        yield
+        self.groups, self.group, self._cache = outer
+
+    @property
+    def has_one_run(self) -> bool:
+        return self.groups * self.lanes == 1
 
     # Control flow
 
@@ -221,10 +237,16 @@ class Builder:
     # Operations on vectors
 
     def type(self, dtype: np.dtype) -> str:
-        return f"<{self.lanes} x {scalar_type(dtype)}>"
+        return self.vector_of(scalar_type(dtype))
+
+    def vector_of(self, llvm_type: str) -> str:
+        return llvm_type if self.lanes == 1 else f"<{self.lanes} x {llvm_type}>"
+
+    def _spelled(self, x: Vector) -> str:
+        return (x.literal or x.name) if self.lanes == 1 else x.name
 
     def typed(self, x: Vector) -> str:
-        return f"{self.type(x.dtype)} {x.name}"
+        return f"{self.type(x.dtype)} {self._spelled(x)}"
 
     def constant(self, value: ArrayLike, dtype: DTypeLike) -> Vector:
         number = np.array(value, dtype)
@@ -236,19 +258,24 @@ class Builder:
 
     def integers(self, values: ArrayLike, dtype: np.dtype = INT32) -> Vector:
         """A constant with a number for each lane."""
-        kind = scalar_type(dtype)
-        return Vector(f"<{', '.join(f'{kind} {int(value)}' for value in np.asarray(values))}>", dtype)
+        if self.lanes == 1:
+            return self.constant(np.asarray(values)[0], dtype)
+        return Vector(_listed(values, dtype), dtype)
 
     def splat(self, scalar: str, dtype: np.dtype) -> Vector:
+        if self.lanes == 1:
+            return Vector(scalar if scalar.startswith("%") else f"splat ({scalar_type(dtype)} {scalar})", dtype)
         single = self.pure(f"insertelement <1 x {scalar_type(dtype)}> poison, {scalar_type(dtype)} {scalar}, i32 0")
         return Vector(self.shuffle(single, "poison", f"<1 x {scalar_type(dtype)}>", [0] * self.lanes), dtype)
 
     def shuffle(self, x: str, y: str, llvm_type: str, picks: ArrayLike) -> str:
         """Some of the lanes of `x` and then `y`."""
-        mask = self.integers(picks).name
+        mask = _listed(picks, INT32)
         return self.pure(f"shufflevector {llvm_type} {x}, {llvm_type} {y}, <{np.size(picks)} x i32> {mask}")
 
     def extract(self, x: Vector, lane: int) -> str:
+        if self.lanes == 1:
+            return self._spelled(x)
         return self.pure(f"extractelement {self.typed(x)}, i32 {lane}")
 
     def first(self, x: Vector) -> str:
@@ -257,7 +284,7 @@ class Builder:
 
     def lane_numbers(self) -> Vector:
         """They count on from one group to the next."""
-        first = self.splat(self.pure(f"mul i32 {GROUP}, {self.lanes}"), INT32)
+        first = self.splat(self.pure(f"mul i32 {self.group}, {self.lanes}"), INT32)
         return self.op("add", first, self.integers(np.arange(self.lanes)))
 
     def reduce(self, operation: str, x: Vector) -> str:
@@ -265,6 +292,8 @@ class Builder:
         x, *others = (Vector(name, x.dtype) for name in self.of_each_group(x.name))
         for other in others:
             x = self.combine(operation, x, other)
+        if self.lanes == 1:
+            return self._spelled(x)
         return self.pure(f"call {scalar_type(x.dtype)} @llvm.vector.reduce.{operation}({self.typed(x)})")
 
     def combine(self, operation: str, x: Vector, y: Vector) -> Vector:
@@ -274,7 +303,7 @@ class Builder:
         return Vector(self._binary(opcode, x, y), x.dtype)
 
     def _binary(self, opcode: str, x: Vector, y: Operand) -> str:
-        return self.pure(f"{opcode} {self.typed(x)}, {self._as_vector(y, x.dtype).name}")
+        return self.pure(f"{opcode} {self.typed(x)}, {self._spelled(self._as_vector(y, x.dtype))}")
 
     def compare(self, predicate: str, x: Vector, y: Operand) -> Vector:
         opcode = "fcmp" if x.dtype.kind == "f" else "icmp"
@@ -307,7 +336,7 @@ class Builder:
         """A mask as an i64, with a bit for each lane of each group."""
         packed = self.pure(f"bitcast {self.typed(mask)} to i{self.lanes}")
         wide = self.pure(f"zext i{self.lanes} {packed} to i64")
-        shifted = self.pure(f"shl i64 {wide}, {self.pure(f'mul i64 {GROUP}, {self.lanes}')}")
+        shifted = self.pure(f"shl i64 {wide}, {self.pure(f'mul i64 {self.group}, {self.lanes}')}")
         return functools.reduce(lambda x, y: self.pure(f"or i64 {x}, {y}"), self.of_each_group(shifted))
 
     def any_lane(self, mask: Vector) -> str:
@@ -345,6 +374,11 @@ class Variable:
 
     def set(self, value: Vector) -> None:
         self._ir.emit(f"store {self._ir.typed(value)}, ptr {self._pointer}")
+
+
+def _listed(values: ArrayLike, dtype: np.dtype) -> str:
+    kind = scalar_type(dtype)
+    return f"<{', '.join(f'{kind} {int(value)}' for value in np.asarray(values))}>"
 
 
 def _flattened(lines: list) -> Iterator[str]:

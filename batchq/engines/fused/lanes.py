@@ -3,15 +3,41 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
 from batchq.engines.fused.ir import Builder, Place, Vector
 from batchq.engines.fused.pointers import address, group_address, load, store, stored_type
+
+
+class LaneArray:
+    """An array on the stack, with an entry for each lane of each group."""
+
+    def __init__(self, ir: Builder, dtype: np.dtype) -> None:
+        self._ir, self.dtype = ir, dtype
+        self._pointer = ir.alloca(f"<{ir.groups * ir.lanes} x {stored_type(dtype)}>")
+
+    @classmethod
+    def of(cls, ir: Builder, x: Vector) -> "LaneArray":
+        array = cls(ir, x.dtype)
+        store(ir, group_address(ir, array._pointer, x.dtype), x)
+        return array
+
+    def address(self, lane: str) -> str:
+        return address(self._ir, self._pointer, self.dtype, lane)
+
+    def set(self, lane: str, x: Vector) -> None:
+        """From a vector of one place."""
+        store(self._ir, self.address(lane), x)
+
+    def vector(self) -> Vector:
+        return load(self._ir, group_address(self._ir, self._pointer, self.dtype), self.dtype)
 
 
 class Lane:
     """The lane that a loop has come to. Inside the loop, vectors have another length and belong to that lane's run."""
 
     def __init__(self, ir: Builder, number: str, before_loop: Place, top_of_loop: Place) -> None:
-        self._ir, self._number = ir, number
+        self._ir, self.number = ir, number
         self._before_loop, self._top_of_loop = before_loop, top_of_loop
         self._taken: dict[Vector, Vector] = {}
 
@@ -22,11 +48,10 @@ class Lane:
             return x
         if x not in self._taken:
             with ir.at(self._before_loop):
-                pointer = self._array(x)
-                store(ir, group_address(ir, pointer, x.dtype), x)
+                array = LaneArray.of(ir, x)
             with ir.at(self._top_of_loop):
                 with ir.with_lanes(1):
-                    scalar = ir.extract(load(ir, address(ir, pointer, x.dtype, self._number), x.dtype), 0)
+                    scalar = ir.extract(load(ir, array.address(self.number), x.dtype), 0)
                 self._taken[x] = ir.splat(scalar, x.dtype)
         return self._taken[x]
 
@@ -38,14 +63,11 @@ class Lane:
         """Keep the first place of `x` as this lane's result. Call what is returned after the loop, for all results."""
         ir = self._ir
         with ir.at(self._before_loop):
-            pointer = self._array(x)
+            array = LaneArray(ir, x.dtype)
         scalar = ir.extract(x, 0)
         with ir.with_lanes(1):
-            store(ir, address(ir, pointer, x.dtype, self._number), ir.splat(scalar, x.dtype))
-        return lambda: load(ir, group_address(ir, pointer, x.dtype), x.dtype)
-
-    def _array(self, x: Vector) -> str:
-        return self._ir.alloca(f"<{self._ir.groups * self._ir.lanes} x {stored_type(x.dtype)}>")
+            array.set(self.number, ir.splat(scalar, x.dtype))
+        return array.vector
 
 
 @contextmanager

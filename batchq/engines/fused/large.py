@@ -36,6 +36,12 @@ def is_in_registers(value: Value) -> bool:
     return isinstance(value, np.ndarray) and not is_constant(value) and not is_uniform(value)
 
 
+def before_broadcast(array: np.ndarray) -> np.ndarray:
+    """The array with a length of 1 along each axis that only repeats it."""
+    slices = [slice(None) if stride else slice(1) for stride in array.strides]
+    return np.asarray(array[*slices, ...])
+
+
 class LargeArrays:
     def __init__(self, ir: Builder) -> None:
         self._ir = ir
@@ -71,7 +77,7 @@ class LargeArrays:
                 return Formula(value.shape, value.dtype, lambda index: convert(ir, index.positions, value.dtype))
             return self.shared(value).formula(ir)
 
-        distinct = value[tuple(slice(None) if stride else slice(1) for stride in value.strides)]
+        distinct = before_broadcast(value)
         buffer = new_scratch(ir, value.flat[0].dtype, distinct.size)
         for offset, entry in enumerate(distinct.flat):
             store_entry(ir, buffer, ir.constant(offset, INT32), entry)

@@ -19,6 +19,7 @@ from batchq.engines.fused.indexing import INDEXING, Box, in_registers
 from batchq.engines.fused.ir import Vector
 from batchq.engines.fused.large import LargeArrays, is_constant, is_in_registers, is_uniform
 from batchq.engines.fused.parameters import with_parameters
+from batchq.engines.fused.run_by_run import first_lanes
 from batchq.engines.fused.simplify import Simplifier
 from batchq.engines.fused.tables import NotInPlace, Table, Value, is_leaf
 from batchq.tracing.jaxprs import aval_of, evaluate, interpret, place_of
@@ -33,8 +34,10 @@ _EMPTY_REDUCTIONS = {"reduce_sum": 0, "reduce_prod": 1, "reduce_or": 0}
 class Lowering:
     """An interpreter of jaxprs, which emits the code for each equation."""
 
-    def __init__(self, ir: Simplifier) -> None:
+    def __init__(self, ir: Simplifier, runs: Vector) -> None:
+        """`runs` is the number of each lane's run."""
         self.ir = ir
+        self.first_lanes = first_lanes(ir, runs)
         self.large = LargeArrays(ir)
         self.constants = Constants()
         self.active: Vector | None = None
@@ -61,6 +64,13 @@ class Lowering:
         """Code that really runs only where `mask` holds."""
         outer = self.active
         self.active = self.ir.both(outer, mask)
+        yield
+        self.active = outer
+
+    @contextmanager
+    def unmasked(self) -> Iterator[None]:
+        """Code that only runs which are active come to."""
+        outer, self.active = self.active, None
         yield
         self.active = outer
 

@@ -70,6 +70,8 @@ def load_at(ir: Builder, buffer: Buffer, index: Index) -> Vector:
     positions = ir.call("umin", index.positions, buffer.size - 1)
     if buffer.starts:
         positions = ir.op("add", positions, index.of_runs(buffer.starts))
+    if ir.lanes == 1:
+        return load(ir, next(_addresses(ir, buffer, positions)), buffer.dtype)
     kind = stored_type(buffer.dtype)
     pointers = ir.pure(f"getelementptr {kind}, ptr {buffer.pointer}, {ir.typed(ir.cast('zext', positions, INT64))}")
     entries, everywhere = f"<{ir.lanes} x {kind}>", ir.typed(ir.constant(True, BOOL))
@@ -144,6 +146,9 @@ def _addresses(ir: Builder, buffer: Buffer, offsets: Vector) -> Iterator[str]:
 
 def _load_rows(ir: Builder, buffer: Buffer, offsets: Vector, count: int) -> list[Vector]:
     """Each lane loads its row in pieces of a few entries, and shuffles make those one vector for each entry."""
+    if ir.lanes == 1:
+        (row,) = _addresses(ir, buffer, offsets)
+        return [load(ir, address(ir, row, buffer.dtype, entry), buffer.dtype) for entry in range(count)]
     kind = stored_type(buffer.dtype)
     widths = _piece_widths(ir, count)
     starts = np.cumsum([0, *widths[:-1]])
@@ -163,8 +168,8 @@ def _load_rows(ir: Builder, buffer: Buffer, offsets: Vector, count: int) -> list
 
 def _piece_widths(ir: Builder, count: int) -> list[int]:
     """The last piece may overhang the row."""
-    if ir.lanes == 1 or count == 1:
-        return [1] * count
+    if count == 1:
+        return [1]
     fours = (count + 1) // 4 if ir.instructions == "avx512" and ir.lanes >= 8 else 0
     return [4] * fours + [2] * math.ceil((count - 4 * fours) / 2)
 

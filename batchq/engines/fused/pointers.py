@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from batchq.engines.fused.ir import BOOL, GROUP, Builder, Vector, scalar_type
+from batchq.engines.fused.ir import BOOL, Builder, Vector, scalar_type
 
 
 def stored_type(dtype: np.dtype) -> str:
@@ -27,12 +27,12 @@ def address(ir: Builder, pointer: str, dtype: np.dtype, index: str | int) -> str
 
 def group_address(ir: Builder, pointer: str, dtype: np.dtype) -> str:
     """Of this group's part of an array that has an entry for each lane."""
-    return address(ir, pointer, dtype, ir.pure(f"mul i64 {GROUP}, {ir.lanes}"))
+    return address(ir, pointer, dtype, ir.pure(f"mul i64 {ir.group}, {ir.lanes}"))
 
 
 def load(ir: Builder, pointer: str, dtype: np.dtype) -> Vector:
     """Consecutive entries, one in each lane."""
-    loaded = ir.assign(f"load <{ir.lanes} x {stored_type(dtype)}>, ptr {pointer}, align {dtype.itemsize}")
+    loaded = ir.assign(f"load {ir.vector_of(stored_type(dtype))}, ptr {pointer}, align {dtype.itemsize}")
     return from_stored(ir, loaded, dtype)
 
 

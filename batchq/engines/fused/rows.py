@@ -64,7 +64,7 @@ class Rows:
 
     def _table(self, slot: Slot, leaf: int) -> Table:
         ir = self._ir
-        if ir.groups * ir.lanes == 1:  # then the block's tables may have any number of entries
+        if ir.has_one_run:  # then the block's tables may have any number of entries
             buffer = Buffer(self._address(slot, ir.extract(self.runs, 0)), slot.dtype, slot.size, leaf=leaf)
         else:
             starts = ir.op("mul", ir.cast("trunc", self.runs, INT32), slot.stride)
