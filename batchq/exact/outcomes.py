@@ -16,9 +16,9 @@ from jax import Array
 
 from batchq.api.chance import Chance
 from batchq.api.world import Step, World
-from batchq.exact.enumerator import Enumerator, NotEnumerable
 from batchq.step.checked import CheckedWorld
 from batchq.step.conform import as_array
+from batchq.step.enumerator import Enumerator, NotEnumerable
 from batchq.tracing import portable
 from batchq.tracing.compiling import jit
 from batchq.tracing.fingerprints import Fingerprint, fingerprint

@@ -12,10 +12,10 @@ from scipy import sparse
 from batchq.api.chance import Chance
 from batchq.api.errors import BatchqError
 from batchq.api.world import Step, World
-from batchq.exact.enumerator import Enumerator, NotEnumerable
 from batchq.exact.model import Model
 from batchq.exact.outcomes import Nodes, Outcomes, join, take
 from batchq.step.checked import CheckedWorld
+from batchq.step.enumerator import Enumerator, NotEnumerable
 from batchq.step.faults import Code, message
 from batchq.step.mistakes import explaining_mistakes
 from batchq.step.program import check_role, step_limit

@@ -83,8 +83,8 @@ def allowed_actions(world: World | None, shape: tuple[int, ...]) -> np.ndarray:
     """(state, action): what a world does not forbid, as far as that is known."""
     if world is None or not world.has_masks:
         return np.ones(shape, bool)
-    from batchq.exact.enumerator import NotEnumerable
     from batchq.exact.search import model
+    from batchq.step.enumerator import NotEnumerable
 
     try:
         allowed = model(world).reachable_pairs

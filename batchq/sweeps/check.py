@@ -33,7 +33,7 @@ def check(world: World) -> Findings:
         world: of a field that is a list, the first value is tried.
     """
     from batchq.exact import search
-    from batchq.exact.enumerator import NotEnumerable
+    from batchq.step.enumerator import NotEnumerable
 
     check_role(world, World)
     world = world.at({path: axis.values[0] for path, axis in world.axes().items()})
