@@ -1,7 +1,7 @@
 """`Learner`: the agent, written for one run."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from jax import Array
 from jax.typing import ArrayLike
@@ -104,6 +104,9 @@ class Learner(Component, ABC):
     50.0
     """
 
+    plans_first: ClassVar[bool] = False
+    """Whether `replan` is also called before the first step."""
+
     if TYPE_CHECKING:  # an attribute or a field of the subclass
 
         @property
@@ -131,6 +134,10 @@ class Learner(Component, ABC):
     def replan(self, memory: Any, chance: Chance) -> Any:
         """The memory after costly work. All runs do it after every `replan_every` steps, and not in between."""
         return memory
+
+    def faults(self, memory: Any) -> dict[str, Array]:
+        """What stops the sweep if it holds after an update. Each key is a message, to follow the learner's name."""
+        return {}
 
     def fixed_point(self) -> FixedPoint | None:
         """What `values` converges to, if that is known. `q_error` is measured against it."""

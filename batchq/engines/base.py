@@ -69,6 +69,8 @@ class Engine(ABC):
     """It is quickest with blocks whose size is a multiple of this."""
     has_fixed_size = True
     """Whether its blocks must have just the size that it was compiled for."""
+    plans = False
+    """Whether a run replans as it steps. Otherwise it must be stopped for that."""
 
     def staging_device(self, device: jax.Device) -> jax.Device:
         """The JAX device on which its blocks are started and read."""

@@ -1,12 +1,14 @@
 """Which engine runs a program."""
 
+import contextlib
+import functools
 from typing import NamedTuple
 
 import jax
 
 from batchq.api.errors import BatchqError
 from batchq.engines.base import Engine, Job, Unsupported
-from batchq.engines.fused.engine import FusedOnCpu, FusedOnGpu
+from batchq.engines.fused.engine import FusedOnCpu, FusedOnGpu, plan_suits_a_kernel
 from batchq.engines.scan import Scan, UnrolledScan
 
 ENGINES = ("auto", "scan", "fused")
@@ -29,7 +31,7 @@ def choose(asked: str, job: Job, device: jax.Device) -> Chosen:
         return Chosen(scan, "the fused engine's CUDA kernel has not yet been checked on a real GPU")
 
     try:
-        fused = FusedOnCpu.lower(job) if on_cpu else FusedOnGpu.lower(job, device)
+        fused = _fused(job, device)
     except Unsupported as error:
         program = job.program
         reason = f"the step of {program.world.name} and {type(program.learner).__name__} does not lower: {error}"
@@ -37,3 +39,12 @@ def choose(asked: str, job: Job, device: jax.Device) -> Chosen:
             raise BatchqError(f"engine='fused': {reason}. Use engine='auto' or 'scan'") from None
         return Chosen(scan, reason, is_fallback=True)
     return Chosen(fused, "asked for" if asked == "fused" else "the step lowers")
+
+
+def _fused(job: Job, device: jax.Device) -> Engine:
+    """With the learner's plans in the kernel, if they lower."""
+    lower = FusedOnCpu.lower if device.platform == "cpu" else functools.partial(FusedOnGpu.lower, device=device)
+    if plan_suits_a_kernel(job.program):
+        with contextlib.suppress(Unsupported):
+            return lower(job, plans=True)
+    return lower(job, plans=False)

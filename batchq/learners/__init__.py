@@ -15,6 +15,10 @@ from batchq.learners.one_step import (
     SarsaMemory,
     TD0Memory,
 )
+from batchq.learners.parts.heap import Heap
+from batchq.learners.parts.ring_buffer import RingBuffer
+from batchq.learners.parts.successors import Successors
+from batchq.learners.parts.traces import TracedTable
 from batchq.learners.planners import PlannerMemory
 from batchq.learners.td import InitialQ, InitialV, RandomTable, TDLearner, TDMemory
 
@@ -32,6 +36,7 @@ __all__ = [
     "ExpectedSarsa",
     "Exploration",
     "FixedPolicy",
+    "Heap",
     "InitialModel",
     "InitialQ",
     "InitialV",
@@ -43,13 +48,16 @@ __all__ = [
     "QLearning",
     "RMax",
     "RandomTable",
+    "RingBuffer",
     "Sarsa",
     "SarsaLambda",
     "SarsaMemory",
     "Situation",
+    "Successors",
     "TD0Memory",
     "TDLearner",
     "TDMemory",
     "Ties",
     "TraceMemory",
+    "TracedTable",
 ]

@@ -3,13 +3,14 @@
 from typing import Annotated, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from batchq.api.chance import Chance
 from batchq.api.fields import Range
 from batchq.api.learner import Transition
 from batchq.api.world import World
 from batchq.learners.exploration import random_index
+from batchq.learners.masks import allowed_in, remembered_masks, unseen_masks
 from batchq.learners.one_step import QLearning
 from batchq.learners.targets import q_learning_next_value
 
@@ -23,7 +24,8 @@ class DynaModel(NamedTuple):
     Attributes:
         next_state: of shape (n_states, n_actions). It is -1 for an untried pair, and -2 if the episode terminated.
         reward, time: the reward of that step, and when it was taken.
-        allowed: the action mask of each state. All actions count as allowed in a state that it has not seen.
+        allowed: the action mask of each state, or None if the world has no masks. All actions count as allowed
+            in a state that it has not seen.
         seen: the states that have been acted in, in its first `n_seen` entries.
         n_seen: the number of those states.
 
@@ -35,9 +37,12 @@ class DynaModel(NamedTuple):
     next_state: Array
     reward: Array
     time: Array
-    allowed: Array
+    allowed: Array | None
     seen: Array
     n_seen: Array
+
+    def allowed_in(self, state: Array) -> Array:
+        return allowed_in(self.allowed, state, self.reward.shape[1])
 
 
 class DynaMemory(NamedTuple):
@@ -88,16 +93,19 @@ class DynaQ(QLearning[DynaMemory]):
         def planning_step(q: Array, chance: Chance) -> Array:
             state = model.seen[chance.integer(model.n_seen)]
             tried = model.next_state[state] != UNTRIED
-            action = random_index(tried | (model.allowed[state] & (self.bonus > 0)), chance)
+            action = random_index(tried | (model.allowed_in(state) & (self.bonus > 0)), chance)
 
             outcome = model.next_state[state][action]
             next_state = jnp.where(outcome < 0, state, outcome)
-            reward = model.reward[state, action]
-            steps_since = (transition.time - model.time[state, action]).astype(q.dtype)
-            reward = reward + self.bonus * jnp.sqrt(steps_since)
+
+            def bonus() -> Array:
+                steps_since = (transition.time - model.time[state, action]).astype(q.dtype)
+                return self.bonus * jnp.sqrt(steps_since)
+
+            reward = model.reward[state, action] + lax.cond(self.bonus > 0, bonus, lambda: jnp.zeros((), q.dtype))
             terminated = outcome == TERMINAL
 
-            next_value = q_learning_next_value(q[next_state], model.allowed[next_state])
+            next_value = q_learning_next_value(q[next_state], model.allowed_in(next_state))
             target = self.target(reward, terminated, next_value)
             return self.updated_q(memory._replace(q=q), state, action, target, transition.time)
 
@@ -112,7 +120,7 @@ def _empty_model(world: World) -> DynaModel:
         next_state=jnp.full_like(zeros, UNTRIED, jnp.int32),
         reward=zeros * 0.0,
         time=zeros,
-        allowed=zeros == 0,
+        allowed=unseen_masks(world),
         seen=seen,
         n_seen=jnp.int32(0),
     )
@@ -121,12 +129,11 @@ def _empty_model(world: World) -> DynaModel:
 def _updated_model(model: DynaModel, transition: Transition) -> DynaModel:
     state, action, next_state = transition.state, transition.action, transition.next_state
     is_new_state = jnp.all(model.next_state[state] == UNTRIED)
-    next_allowed = jnp.where(transition.terminated, model.allowed[next_state], transition.next_allowed)
     return DynaModel(
         next_state=model.next_state.at[state, action].set(jnp.where(transition.terminated, TERMINAL, next_state)),
         reward=model.reward.at[state, action].set(transition.reward),
         time=model.time.at[state, action].set(transition.time),
-        allowed=model.allowed.at[next_state].set(next_allowed).at[state].set(transition.allowed),
+        allowed=remembered_masks(model.allowed, transition),
         seen=model.seen.at[model.n_seen].set(state),
         n_seen=model.n_seen + is_new_state,
     )

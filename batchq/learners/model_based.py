@@ -14,12 +14,17 @@ from batchq.api.learner import Observation
 from batchq.api.world import World
 from batchq.learners.bellman import greedy
 from batchq.learners.exploration import EpsilonGreedy, Situation
-from batchq.learners.planners import Planner, PlannerMemory
+from batchq.learners.parts.index_set import IndexSet
+from batchq.learners.planners import MaxTransitions, Planner, PlannerMemory
+from batchq.learners.planning import DenseTransitions
 from batchq.learners.policy import check_entries, check_shape
+from batchq.learners.posterior import DrawnModel
+from batchq.learners.sparse_model import SparseModel
 from batchq.schedules import Rate
 
 _MAX_HORIZON = 1000  # steps for which RMax expects `r_max` from an unknown pair, even at gamma = 1
-_REJECTION_ATTEMPTS = 3
+_ROOM_TO_DRAW = 2**22  # transitions
+_ROOM_TO_DRAW_FOR_EACH_PAIR = 32  # at the least
 
 
 class InitialModel(Component):
@@ -70,19 +75,22 @@ class ModelBased(Planner):
             optimism.
         initial_policy: an action or a distribution for each state. It breaks ties between the best actions, so
             the learner follows it until it has learned something.
-        initial_model: an `InitialModel`.
+        initial_model: an `InitialModel`. With one, each sweep of a plan costs states x actions x states.
+        max_transitions: how many distinct transitions a run has room for. Seeing more is an error. The default is all
+            that the world can have, up to about a million or 16 for each state and action, whichever is more.
 
     >>> learner = bq.learners.ModelBased(untried=20, replan_every=10)
     >>> float(bq.rollout(bq.worlds.Track(), learner, seed=0, steps=5).q.min())  # still the first plan
     20.0
     """
 
-    __revision__ = 2
+    __revision__ = 3
 
     epsilon: Rate = 0.1
     untried: Finite = 0.0
     initial_policy: np.ndarray | None = None
     initial_model: InitialModel | None = None
+    max_transitions: MaxTransitions = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -96,7 +104,8 @@ class ModelBased(Planner):
         prior = self.initial_model
         if prior is not None and prior.rewards.shape != shape:
             raise BatchqError(f"initial_model has shape {prior.rewards.shape}, but the world has {shape}")
-        return super().init(world, chance)
+        memory = super().init(world, chance)
+        return memory if prior else memory._replace(model=SparseModel.unknown(memory.successors, self.untried))
 
     def act(self, memory: PlannerMemory, observation: Observation, chance: Chance) -> Array:
         q = memory.q[observation.state]
@@ -106,18 +115,26 @@ class ModelBased(Planner):
         situation = Situation(*observation, q, memory.visits[observation.state])
         return EpsilonGreedy(self.epsilon).choose(situation, chance)
 
-    def model(self, memory: PlannerMemory, chance: Chance) -> tuple[Array, Array]:
-        visits = memory.visits.astype(memory.q.dtype)
-        arrivals = memory.arrivals.astype(memory.q.dtype)
-        total_reward = visits * memory.mean_reward
+    def unknown_value(self) -> float:
+        return self.untried
+
+    @property
+    def plans_first(self) -> bool:  # type: ignore[override]
+        return self.initial_model is not None
+
+    def replan(self, memory: PlannerMemory, chance: Chance) -> PlannerMemory:
         prior = self.initial_model
-        if prior is not None:
-            visits += prior.weight
-            arrivals += prior.weight * prior.transitions
-            total_reward += prior.weight * prior.rewards
+        if prior is None:
+            return super().replan(memory, chance)
+        visits = memory.visits.astype(memory.q.dtype)
+        total_reward = visits * memory.mean_reward + prior.weight * prior.rewards
+        arrivals = memory.successors.as_table().astype(memory.q.dtype) + prior.weight * prior.transitions
+        visits += prior.weight
         known = visits > 0
         probabilities = jnp.where(known[..., None], arrivals / visits[..., None], 0)
-        return probabilities, jnp.where(known, total_reward / visits, self.untried)
+        transitions = DenseTransitions(self.gamma * jnp.moveaxis(probabilities, -1, 0))
+        rewards = jnp.where(known, total_reward / visits, self.untried)
+        return self.planned(memory, IndexSet.full(len(rewards)), transitions, rewards)
 
 
 def _break_ties(q: Array, allowed: Array, preferred: Array, chance: Chance) -> Array:
@@ -140,7 +157,7 @@ class RMax(Planner):
     Brafman and Tennenholtz (2002).
 
     Args:
-        gamma, replan_every, planner, sweeps: as in `ModelBased`.
+        gamma, replan_every, planner, sweeps, max_transitions: as in `ModelBased`.
         r_max: at least the world's largest reward.
         known_after: the number of visits after which it trusts its estimates for a state and action.
 
@@ -149,19 +166,24 @@ class RMax(Planner):
     2.0
     """
 
-    __revision__ = 2
+    __revision__ = 3
 
     r_max: Finite = 1.0
     known_after: Annotated[float, Range(1)] = 5.0
     replan_every: int = 10
+    max_transitions: MaxTransitions = None
 
-    def model(self, memory: PlannerMemory, chance: Chance) -> tuple[Array, Array]:
-        known = memory.visits >= self.known_after
+    def init(self, world: World, chance: Chance) -> PlannerMemory:
+        memory = super().init(world, chance)
+        return memory._replace(model=SparseModel.unknown(memory.successors, self.unknown_value()))
+
+    def is_known(self, visits: Array) -> Array:
+        return visits >= self.known_after
+
+    def unknown_value(self) -> Array:
         optimistic_value = self.r_max / jnp.maximum(1 - self.gamma, 1 / _MAX_HORIZON)
         # If every reward is negative, the best that can happen is to terminate after one.
-        optimistic_value = jnp.maximum(optimistic_value, self.r_max)
-        probabilities = jnp.where(known[..., None], memory.arrivals / memory.visits[..., None], 0)
-        return probabilities, jnp.where(known, memory.mean_reward, optimistic_value)
+        return jnp.maximum(optimistic_value, self.r_max)
 
 
 class PSRL(Planner):
@@ -170,7 +192,7 @@ class PSRL(Planner):
     Strens (2000).
 
     Args:
-        gamma, replan_every, planner, sweeps: as in `ModelBased`.
+        gamma, replan_every, planner, sweeps, max_transitions: as in `ModelBased`.
         prior_visits: the total weight of the Dirichlet prior on where a pair leads, termination included.
         reward_scale: the standard deviation of the normal prior on a mean reward, and of the noise that it assumes.
 
@@ -179,39 +201,33 @@ class PSRL(Planner):
     (10, 3)
     """
 
-    __revision__ = 2
+    __revision__ = 3
 
     prior_visits: Annotated[float, Range(1e-6)] = 1.0
     reward_scale: Annotated[float, Range(0)] = 1.0
+    max_transitions: MaxTransitions = None
 
-    def model(self, memory: PlannerMemory, chance: Chance) -> tuple[Array, Array]:
-        terminations = memory.visits - memory.arrivals.sum(axis=-1)
-        counts = jnp.concatenate([memory.arrivals, terminations[..., None]], axis=-1)
-        probabilities = dirichlet(counts + self.prior_visits / counts.shape[-1], chance)
+    plans_first = True
 
-        n = memory.visits + 1  # the prior counts for one reward of 0
-        posterior_mean = memory.mean_reward * (n - 1) / n
-        posterior_std = self.reward_scale / jnp.sqrt(n)
-        rewards = posterior_mean + posterior_std * chance.normal(n.shape)
-        return probabilities[..., :-1], rewards
+    def init(self, world: World, chance: Chance) -> PlannerMemory:
+        memory = super().init(world, chance)
+        pairs, seen = memory.visits.size, memory.successors
+        room = max(self.max_transitions or 0, _ROOM_TO_DRAW, _ROOM_TO_DRAW_FOR_EACH_PAIR * pairs + seen.capacity)
+        return memory._replace(model=DrawnModel.empty(seen, room))
 
+    def faults(self, memory: PlannerMemory) -> dict[str, Array]:
+        capacity = memory.model.transitions.capacity
+        cause = f"drew a model of more than {capacity:,} transitions: lower prior_visits, or raise max_transitions"
+        return super().faults(memory) | {cause: memory.model.has_overflowed}
 
-def dirichlet(weights: Array, chance: Chance) -> Array:
-    """A Dirichlet draw along the last axis, from gamma variates by Marsaglia and Tsang (2000), in their notation.
+    def replan(self, memory: PlannerMemory, chance: Chance) -> PlannerMemory:
+        def reward_posterior(pairs: Array) -> tuple[Array, Array]:
+            n = (memory.visits.ravel()[pairs] + 1).astype(float)  # the prior counts for one reward of 0
+            return memory.mean_reward.ravel()[pairs] * (n - 1) / n, self.reward_scale / jnp.sqrt(n)
 
-    Their rejection sampler accepts at least 95 attempts in 100. If it accepts none, the variate is d.
-    """
-    d = weights + 1 - 1 / 3
-    z = chance.normal((_REJECTION_ATTEMPTS, *d.shape))
-    v = jnp.maximum(1 + z / jnp.sqrt(9 * d), 1e-10) ** 3
-    log_u = jnp.log(chance.uniform((_REJECTION_ATTEMPTS + 1, *d.shape)))
-    log_v = jnp.log(v)
-    accepted = log_u[1:] < z * z / 2 + d * (1 - v + log_v)
-    accepted_log_v = jnp.zeros_like(d)
-    for attempt in range(_REJECTION_ATTEMPTS):
-        accepted_log_v = jnp.where(accepted[attempt], log_v[attempt], accepted_log_v)
-
-    # Gamma(w) = Gamma(w + 1) * u^(1 / w). That underflows for a small w, so it is kept as a logarithm.
-    log_factor = accepted_log_v + log_u[0] / weights
-    variates = d * jnp.exp(log_factor - log_factor.max(axis=-1, keepdims=True))
-    return variates / variates.sum(axis=-1, keepdims=True)
+        for_rewards, for_variates, for_sticks = map(tuple, chance.integer(2**31 - 1, shape=(3, 2)).astype(jnp.uint32))
+        model: DrawnModel = memory.model.with_rewards(for_rewards, reward_posterior)
+        model = model.with_transitions(
+            (for_variates, for_sticks), memory.successors, memory.visits, self.prior_visits, self.gamma
+        )
+        return self.planned(memory._replace(model=model), model.states, model.transitions, model.rewards)

@@ -14,8 +14,9 @@ from batchq.api.learner import FixedPoint, Transition
 from batchq.api.world import World
 from batchq.learners.bellman import greedy
 from batchq.learners.one_step import Sarsa
+from batchq.learners.parts.traces import TracedTable
 from batchq.learners.targets import n_step_target, q_learning_next_value
-from batchq.schedules import schedule_value
+from batchq.schedules import counts_visits, schedule_value
 
 
 class NStepMemory(NamedTuple):
@@ -25,12 +26,12 @@ class NStepMemory(NamedTuple):
         q, visits, next_action: as in `SarsaMemory`.
         states, actions: those of each buffered step, of shape (n,).
         returns: the discounted sum of the rewards since each step.
-        discounts: the discount that each step puts on the next reward.
+        discounts: the powers of gamma from 0 to n.
         n_pending: how many of the steps have not had their update yet.
 
     >>> memory = bq.rollout(bq.worlds.Track(), bq.learners.NStepSarsa(n=3, gamma=0.5), seed=0, steps=5).memory
     >>> memory.discounts.tolist(), int(memory.n_pending)
-    ([0.5, 0.25, 0.125], 2)
+    ([1.0, 0.5, 0.25, 0.125], 2)
     """
 
     q: Array
@@ -63,38 +64,28 @@ class NStepSarsa(Sarsa[NStepMemory]):
         states = jnp.zeros(self.n, jnp.int32)
         actions = jnp.zeros(self.n, jnp.int32)
         returns = jnp.zeros(self.n)
-        discounts = jnp.zeros(self.n)
+        one = jnp.ones_like(self.gamma)
+        _, discounts = jax.lax.scan(lambda power, _: (power * self.gamma, power), one, length=self.n + 1)
         base = super().init(world, chance)
         return NStepMemory(base.q, base.visits, base.next_action, states, actions, returns, discounts, jnp.int32(0))
 
     def learn(self, memory: NStepMemory, transition: Transition) -> NStepMemory:
         states = _push(transition.state, memory.states)
         actions = _push(transition.action, memory.actions)
-        returns = _push(0, memory.returns)
-        discounts = _push(1, memory.discounts)
+        returns = _push(0, memory.returns) + memory.discounts[:-1] * transition.reward
+        next_value = self.next_value(memory, transition)
 
-        returns = returns + discounts * transition.reward
-        discounts = discounts * self.gamma
-        n_pending = memory.n_pending + 1
-        targets = n_step_target(returns, discounts, self.next_value(memory, transition), transition.terminated)
+        def updated(q: Array, age: Array | int) -> Array:
+            target = n_step_target(returns[age], memory.discounts[age + 1], next_value, transition.terminated)
+            return self.updated_q(memory._replace(q=q), states[age], actions[age], target, transition.time)
 
         # The oldest step is due once it has n rewards. At the end of an episode, all are.
-        ended = transition.terminated | transition.truncated
-        n_due = jnp.where(ended, n_pending, n_pending == self.n)
-
-        def update_oldest(iteration: Array, q: Array) -> Array:
-            step = n_pending - 1 - iteration
-            return self.updated_q(memory._replace(q=q), states[step], actions[step], targets[step], transition.time)
-
-        q = jax.lax.fori_loop(jnp.int32(0), n_due, update_oldest, memory.q)
-        return memory._replace(
-            q=q,
-            states=states,
-            actions=actions,
-            returns=returns,
-            discounts=discounts,
-            n_pending=n_pending - n_due,
-        )
+        is_due = memory.n_pending + 1 == self.n
+        q = jnp.where(is_due, updated(memory.q, self.n - 1), memory.q)
+        n_pending = memory.n_pending + ~is_due
+        n_left = jnp.where(transition.terminated | transition.truncated, n_pending, 0)
+        q = jax.lax.fori_loop(jnp.int32(0), n_left, lambda done, q: updated(q, n_pending - 1 - done), q)
+        return memory._replace(q=q, states=states, actions=actions, returns=returns, n_pending=n_pending - n_left)
 
 
 def _push(newest: ArrayLike, buffer: Array) -> Array:
@@ -106,22 +97,25 @@ class TraceMemory(NamedTuple):
     """The memory of `SarsaLambda` and `QLambda`.
 
     Attributes:
-        q, visits, next_action: as in `SarsaMemory`.
-        eligibility: the trace of each state and action, with the shape of `q`.
+        table: a `TracedTable`, whose values are `q`.
+        visits, next_action: as in `SarsaMemory`.
 
     >>> learner = bq.learners.SarsaLambda(gamma=1, lam=0.5)
-    >>> float(bq.rollout(bq.worlds.Track(), learner, seed=0, steps=5).memory.eligibility.max())
+    >>> float(bq.rollout(bq.worlds.Track(), learner, seed=0, steps=5).memory.table.traces.max())
     0.5
     """
 
-    q: Array
+    table: TracedTable
     visits: Array | None
     next_action: Array
-    eligibility: Array
+
+    @property
+    def q(self) -> Array:
+        return self.table.values
 
 
-class _TraceLearner(Sarsa[TraceMemory]):
-    """Q += alpha * td_error * eligibility, for the whole table. The traces then decay by gamma * lam."""
+class _TraceLearner(Sarsa[TraceMemory]):  # type: ignore[type-var]  # its `q` is replaced through `table`
+    """Q += alpha * td_error * trace, for each state and action. The traces then decay by gamma * lam."""
 
     lam: Probability = 0.9
     traces: Literal["replacing", "accumulating"] = "replacing"
@@ -132,24 +126,26 @@ class _TraceLearner(Sarsa[TraceMemory]):
 
     def init(self, world: World, chance: Chance) -> TraceMemory:
         base = super().init(world, chance)
-        eligibility = jnp.zeros((world.n_states, world.n_actions))
-        return TraceMemory(base.q, base.visits, base.next_action, eligibility)
+        return TraceMemory(TracedTable.of(base.q), base.visits, base.next_action)
 
     def learn(self, memory: TraceMemory, transition: Transition) -> TraceMemory:
-        pair = transition.state, transition.action
+        state, action = transition.state, transition.action
         target = self.target(transition.reward, transition.terminated, self.next_value(memory, transition))
-        td_error = target - memory.q[pair]
-
-        if self.traces == "replacing":
-            eligibility = memory.eligibility.at[pair].set(1)
-        else:
-            eligibility = memory.eligibility.at[pair].add(1)
-
-        visits = None if memory.visits is None else jnp.maximum(memory.visits, 1)
-        alpha = schedule_value(self.alpha, visits, transition.time)
+        td_error = target - memory.q[state][action]
         keep = self.keep_traces(memory, transition) & ~transition.terminated & ~transition.truncated
-        decay = jnp.where(keep, self.gamma * self.lam, 0)
-        return memory._replace(q=memory.q + alpha * td_error * eligibility, eligibility=decay * eligibility)
+
+        pair, table = (state, action), memory.table
+        table = table.set_trace(pair, 1) if self.traces == "replacing" else table.add_trace(pair, 1)
+
+        def change_of_each(pairs: Array) -> Array:
+            assert memory.visits is not None
+            return schedule_value(self.alpha, jnp.maximum(memory.visits.ravel()[pairs], 1), transition.time) * td_error
+
+        if counts_visits(self.alpha):
+            table = table.update_each(change_of_each)
+        else:
+            table = table.update(schedule_value(self.alpha, None, transition.time) * td_error)
+        return memory._replace(table=table.decay(jnp.where(keep, self.gamma * self.lam, 0)))
 
 
 class SarsaLambda(_TraceLearner):
@@ -164,6 +160,8 @@ class SarsaLambda(_TraceLearner):
     >>> bq.sweep(bq.worlds.Track(), learner, seeds=2, steps=100).mean_reward.dims
     ('lam', 'seed')
     """
+
+    __revision__ = 2
 
     def keep_traces(self, memory: TraceMemory, transition: Transition) -> Array:
         return jnp.bool_(True)
@@ -180,6 +178,8 @@ class QLambda(_TraceLearner):
     >>> bq.rollout(bq.worlds.Track(), learner, seed=0, steps=100).q.shape
     (10, 3)
     """
+
+    __revision__ = 2
 
     def next_value(self, memory: TraceMemory, transition: Transition) -> Array:
         return q_learning_next_value(memory.q[transition.next_state], transition.next_allowed)

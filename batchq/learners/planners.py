@@ -1,54 +1,64 @@
-"""`Planner`, the base of the model-based learners, and the dynamic programming that it runs on its model.
+"""`Planner`, the base of the model-based learners. It counts what happens, and plans on a model of that."""
 
-Unlike the exact solvers, these algorithms are written for one run, and are batched with the runs.
-"""
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
-from abc import abstractmethod
-from collections.abc import Callable
-from functools import partial
-from typing import Annotated, Literal, NamedTuple
-
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from batchq.api.chance import Carry, Chance
+from batchq.api.chance import Chance
 from batchq.api.fields import Probability, Range
 from batchq.api.learner import FixedPoint, Learner, Observation, Transition
 from batchq.api.world import World
-from batchq.learners.bellman import greedy, greedy_value
+from batchq.learners import planning
+from batchq.learners.bellman import greedy
 from batchq.learners.exploration import random_index
+from batchq.learners.masks import remembered_masks, unseen_masks
+from batchq.learners.parts.index_set import IndexSet
+from batchq.learners.parts.successors import NO_ENTRY, Successors
+from batchq.learners.planning import Plan, Problem
+from batchq.learners.sparse_model import SparseModel
+from batchq.step.branching import most_successors
+from batchq.tracing.loops import when
 
-Backup = Callable[[Array], Array]
-"""V -> Q: the model's r + gamma E[V(s')]."""
+_USUAL_ROOM = 2**20  # transitions, unless the world is known to have fewer
+_ROOM_FOR_EACH_PAIR = 16  # at the least
+
+MaxTransitions = Annotated[int, Range(1, 2**30)] | None
 
 
 class PlannerMemory(NamedTuple):
-    """The memory of `ModelBased`, `RMax` and `PSRL`. Each array but `arrivals` has the shape (n_states, n_actions).
+    """The memory of `ModelBased`, `RMax` and `PSRL`.
 
     Attributes:
-        q: the values of the latest plan.
         visits: how often each state and action has been taken.
-        arrivals: how often each (state, action, next state) was seen, in a step that did not terminate.
         mean_reward: the mean of the rewards of each state and action.
-        allowed: the action mask of each state. All actions count as allowed in a state that it has not seen.
+        successors: a `Successors`, with the steps that did not terminate.
+        allowed: the action mask of each state, or None if the world has no masks. All actions count as allowed
+            in a state that it has not seen.
+        plan, model: the planner's working arrays. `q` has the values of the latest plan.
 
     >>> memory = bq.rollout(bq.worlds.Track(), bq.learners.ModelBased(), seed=0, steps=5).memory
-    >>> memory.arrivals.shape, int(memory.visits.sum())
-    ((10, 3, 10), 5)
+    >>> memory.q.shape, int(memory.visits.sum())
+    ((10, 3), 5)
     """
 
-    q: Array
     visits: Array
-    arrivals: Array
     mean_reward: Array
-    allowed: Array
+    successors: Successors
+    allowed: Array | None
+    plan: Plan
+    model: Any
+
+    @property
+    def q(self) -> Array:
+        return self.plan.q
 
 
 class Planner(Learner):
     """Counts what happens, plans on a model made from the counts, and acts greedily on the plan.
 
-    It plans at the start and after every `replan_every` steps. A subclass defines `model`.
+    It plans after every `replan_every` steps. If a subclass gives it a `SparseModel`, it keeps that up to date.
+    Otherwise the subclass makes a model in `replan`.
     """
 
     gamma: Probability = 0.95
@@ -56,25 +66,37 @@ class Planner(Learner):
     planner: Literal["value_iteration", "policy_iteration"] = "value_iteration"
     sweeps: Annotated[int, Range(1, 10**9)] = 1000
 
-    @abstractmethod
-    def model(self, memory: PlannerMemory, chance: Chance) -> tuple[Array, Array]:
-        """Transition probabilities (state, action, next state), and rewards (state, action).
+    if TYPE_CHECKING:  # the last field of each subclass
 
-        A row of probabilities sums to 1 minus the probability of termination.
-        """
+        @property
+        def max_transitions(self) -> int | None: ...
 
     def init(self, world: World, chance: Chance) -> PlannerMemory:
+        """With no model. A subclass adds its own."""
         shape = world.n_states, world.n_actions
-        zeros = jnp.zeros(shape)
-        arrivals = jnp.zeros((*shape, world.n_states), int)
-        memory = PlannerMemory(
-            q=zeros,
-            visits=zeros.astype(int),
-            arrivals=arrivals,
-            mean_reward=zeros,
-            allowed=jnp.ones(shape, bool),
+        pairs = world.n_states * world.n_actions
+        room = self.max_transitions or max(_USUAL_ROOM, _ROOM_FOR_EACH_PAIR * pairs)
+        return PlannerMemory(
+            visits=jnp.zeros(shape, int),
+            mean_reward=jnp.zeros(shape),
+            successors=Successors.empty(*shape, capacity=min(pairs * most_successors(world), room)),
+            allowed=unseen_masks(world),
+            plan=Plan.flat(shape, self.unknown_value(), has_policy=self.planner == "policy_iteration"),
+            model=None,
         )
-        return self.replan(memory, chance)
+
+    def is_known(self, visits: Array) -> Array:
+        """Whether the estimates of a pair are trusted."""
+        return visits > 0
+
+    def unknown_value(self) -> Array | float:
+        """What any other pair is worth."""
+        return 0.0
+
+    def faults(self, memory: PlannerMemory) -> dict[str, Array]:
+        capacity = memory.successors.capacity
+        cause = f"has seen more than {capacity:,} distinct transitions: give it a higher max_transitions"
+        return {cause: memory.successors.has_overflowed}
 
     def act(self, memory: PlannerMemory, observation: Observation, chance: Chance) -> Array:
         return random_index(greedy(memory.q[observation.state], observation.allowed, "random"), chance)
@@ -82,91 +104,55 @@ class Planner(Learner):
     def update(self, memory: PlannerMemory, transition: Transition, chance: Chance) -> PlannerMemory:
         state, action, next_state = transition.state, transition.action, transition.next_state
         visits = memory.visits[state, action] + 1
-        mean = memory.mean_reward[state, action]
-        next_allowed = jnp.where(transition.terminated, memory.allowed[next_state], transition.next_allowed)
-        return memory._replace(
+        old_mean = memory.mean_reward[state, action]
+        mean = old_mean + (transition.reward - old_mean) / visits
+        has_always_terminated = memory.successors.latest[state, action] == NO_ENTRY
+        successors, count = memory.successors.add(state, action, next_state, where=~transition.terminated)
+
+        # A step that goes as the pair always has leaves the model as it was, and needs no new plan.
+        is_as_always = (mean == old_mean) & jnp.where(transition.terminated, has_always_terminated, count == visits)
+        is_news = self.is_known(visits) & ~(is_as_always & self.is_known(visits - 1))
+        model = memory.model
+        if isinstance(model, SparseModel):
+            model = when(is_news, lambda old: old.with_pair(state, action, mean, visits, successors, self.gamma), model)
+
+        allowed = remembered_masks(memory.allowed, transition)
+        if allowed is not None and memory.allowed is not None:
+            is_news |= jnp.any(
+                (allowed[state] != memory.allowed[state]) | (allowed[next_state] != memory.allowed[next_state])
+            )
+
+        return PlannerMemory(
             visits=memory.visits.at[state, action].set(visits),
-            arrivals=memory.arrivals.at[state, action, next_state].add(~transition.terminated),
-            mean_reward=memory.mean_reward.at[state, action].set(mean + (transition.reward - mean) / visits),
-            allowed=memory.allowed.at[next_state].set(next_allowed).at[state].set(transition.allowed),
+            mean_reward=memory.mean_reward.at[state, action].set(mean),
+            successors=successors,
+            allowed=allowed,
+            plan=memory.plan._replace(has_converged=memory.plan.has_converged & ~is_news),
+            model=model,
         )
 
     def replan(self, memory: PlannerMemory, chance: Chance) -> PlannerMemory:
-        probabilities, rewards = self.model(memory, chance)
-        probabilities = probabilities.astype(memory.q.dtype)
-        rewards = rewards.astype(memory.q.dtype)
+        """On a `SparseModel`, if that has changed."""
+        states, rewards, transitions, _ = memory.model
 
-        def backup(rewards: Array, v: Array) -> Array:
-            return rewards + self.gamma * jnp.sum(probabilities * v, axis=-1)
+        def planned(plan: Plan) -> Plan:
+            return self.planned(memory._replace(plan=plan), states, transitions, rewards).plan
 
+        return memory._replace(plan=when(~memory.plan.has_converged, planned, memory.plan))
+
+    def planned(
+        self, memory: PlannerMemory, states: IndexSet, transitions: planning.Transitions, rewards: Array
+    ) -> PlannerMemory:
+        """With a plan for these states."""
+        problem = Problem(states, transitions, rewards, memory.allowed, jnp.asarray(self.gamma < 1), self.sweeps)
         # At gamma = 1, a loop with no reward keeps any value that is too high. So the plan then starts from a lower
-        # bound, not from the last plan: from the values of the model with only its negative rewards.
-        costs = jnp.where(self.gamma < 1, 0, jnp.minimum(rewards, 0))
-        lower_bound = value_iteration(partial(backup, costs), jnp.zeros_like(rewards), memory.allowed, self.sweeps)
-        start = jnp.where(self.gamma < 1, memory.q, lower_bound)
-
-        plan = value_iteration if self.planner == "value_iteration" else policy_iteration
-        return memory._replace(q=plan(partial(backup, rewards), start, memory.allowed, self.sweeps))
+        # bound, not from the last plan.
+        plan = when(~problem.is_discounted, lambda plan: planning.lower_bound(problem, plan), memory.plan)
+        method = planning.value_iteration if self.planner == "value_iteration" else planning.policy_iteration
+        return memory._replace(plan=method(problem, plan))
 
     def values(self, memory: PlannerMemory) -> Array:
         return memory.q
 
     def fixed_point(self) -> FixedPoint:
         return FixedPoint(self.gamma)
-
-
-def value_iteration(backup: Backup, q: Array, allowed: Array, sweeps: int) -> Array:
-    """Back up the greedy values until they converge."""
-    return _sweep_until_converged(lambda q: backup(greedy_value(q, allowed)), q, sweeps)
-
-
-def policy_iteration(backup: Backup, q: Array, allowed: Array, sweeps: int) -> Array:
-    """Evaluate the policy, make it greedy, and repeat until it is stable. A tie keeps the current action.
-
-    Evaluation is by sweeps, because at gamma = 1 the equations of a policy that never terminates are singular.
-    """
-
-    def greedy_policy(q: Array) -> Array:
-        return jnp.argmax(jnp.where(allowed, q, -jnp.inf), axis=1)
-
-    def policy_values(q: Array, policy: Array) -> Array:
-        return jnp.take_along_axis(q, policy[:, None], axis=1)[:, 0]
-
-    def evaluate_and_improve(carry: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
-        q, policy = carry
-        q = _sweep_until_converged(lambda q: backup(policy_values(q, policy)), q, sweeps)
-        can_improve = greedy_value(q, allowed) > policy_values(q, policy) + 100 * _tolerance(q)
-        policy = jnp.where(can_improve, greedy_policy(q), policy)
-        return (q, policy), can_improve.any()
-
-    q, _ = _repeat_while_changing(evaluate_and_improve, (q, greedy_policy(q)), sweeps)
-    return q
-
-
-def _tolerance(q: Array) -> Array:
-    relative = max(1e-10, 2 * float(jnp.finfo(q.dtype).eps))
-    return relative * abs(q).max()
-
-
-def _sweep_until_converged(sweep: Callable[[Array], Array], q: Array, max_sweeps: int) -> Array:
-    def iterate(q: Array) -> tuple[Array, Array]:
-        new_q = sweep(q).astype(q.dtype)
-        return new_q, abs(new_q - q).max() > _tolerance(new_q)
-
-    return _repeat_while_changing(iterate, q, max_sweeps)
-
-
-def _repeat_while_changing(iterate: Callable[[Carry], tuple[Carry, Array]], carry: Carry, max_iterations: int) -> Carry:
-    """Apply `carry, changed = iterate(carry)` until `changed` is false, at most `max_iterations` times."""
-
-    def should_continue(loop: tuple[Carry, Array, Array]) -> Array:
-        _, changed, iteration = loop
-        return changed & (iteration < max_iterations)
-
-    def body(loop: tuple[Carry, Array, Array]) -> tuple[Carry, Array, Array]:
-        carry, _, iteration = loop
-        carry, changed = iterate(carry)
-        return carry, changed, iteration + 1
-
-    carry, _, _ = jax.lax.while_loop(should_continue, body, (carry, jnp.bool_(True), jnp.int32(0)))
-    return carry

@@ -20,6 +20,8 @@ class Code(IntEnum):
     REWARD = 5
     WORLD_DRAW = 6
     LEARNER_DRAW = 7
+    MEMORY = 8
+    """One of `Learner.faults`. The value is its position there."""
 
 
 LEARNER_FAULTS = (Code.ACTION, Code.FORBIDDEN, Code.LEARNER_DRAW)

@@ -19,7 +19,7 @@ from batchq.api.world import World
 from batchq.step import step
 from batchq.step.checked import CheckedWorld
 from batchq.step.conform import conform
-from batchq.step.faults import FirstFault, message
+from batchq.step.faults import Code, FirstFault, message
 from batchq.step.mistakes import explaining_mistakes
 from batchq.step.purity import check_pure, check_world_is_pure, noticing_draws
 from batchq.step.sampler import MAX_STEPS, Sampler, Stream, addresses
@@ -29,6 +29,7 @@ from batchq.tracing import cache
 from batchq.tracing.fresh import call_anew, forget_traces
 from batchq.tracing.jaxprs import always_false, place_of
 from batchq.tracing.keys import key_of_code
+from batchq.tracing.loops import for_a_kernel
 
 _STREAMS_OF_A_STEP = (Stream.ACT, Stream.WORLD, Stream.UPDATE, Stream.RESTART)
 
@@ -117,11 +118,17 @@ class Program:
     key: cache.Key
     """For the compile cache. It is of all that the methods below trace to."""
     traced_step: ClosedJaxpr
+    traced_plan: ClosedJaxpr | None
 
     @property
     def state_bytes(self) -> int:
         """Of one run."""
         return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self.shapes))
+
+    @property
+    def plans_first(self) -> bool:
+        """Whether a plan is due at time 0 too."""
+        return bool(self.replan_every and self.learner.plans_first)
 
     @property
     def lines(self) -> list[str]:
@@ -151,7 +158,12 @@ class Program:
 
     def explain(self, fault: FirstFault, seed: int, cell: str = "") -> Fault:
         """The error to raise for one run's fault."""
-        cause = message(fault.code, fault.value, self.world, type(self.learner).__name__)
+        name = type(self.learner).__name__
+        if fault.code == Code.MEMORY:
+            causes = sorted(jax.eval_shape(self.learner.faults, self.shapes.memory))
+            cause = f"{name} {causes[int(fault.value)]}"
+        else:
+            cause = message(fault.code, fault.value, self.world, name)
         place = f"seed {seed}, step {int(fault.time)}"
         if cell:
             place += f", {cell}"
@@ -175,8 +187,11 @@ def trace_program(world: World, learner: Learner, rules: Rules) -> Program:
         traced_step, words_used = _trace_step(template, rules, inputs, shapes)
         traced_values = jax.make_jaxpr(functools.partial(_values, template, rules))(inputs, shapes.memory)
         traces = [traced_begin, traced_step, traced_values]
+        traced_plan = None
         if replan_every:
-            traces.append(jax.make_jaxpr(functools.partial(_replan, template))(inputs, shapes))
+            with for_a_kernel():
+                traced_plan = jax.make_jaxpr(functools.partial(_replan, template))(inputs, shapes)
+            traces.append(traced_plan)
     names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(shapes)]
     key = cache.extended(key_of_code(*traces), names, rules.max_episode_steps)
 
@@ -207,6 +222,7 @@ def trace_program(world: World, learner: Learner, rules: Rules) -> Program:
         word_offsets=word_offsets,
         key=key,
         traced_step=traced_step,
+        traced_plan=traced_plan,
     )
     if is_new:
         _check_purity(program)

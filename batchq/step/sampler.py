@@ -59,6 +59,21 @@ def as_words(pair: Pair) -> Array:
     return jnp.stack(pair, axis=-1).ravel()
 
 
+def uniform_of(words: Array) -> Array:
+    u = (words.astype(float) + 0.5) * 2.0**-32
+    return u if u.dtype == jnp.float64 else jnp.minimum(u, 1 - 2.0**-24)
+
+
+def normal_of(first: Array, second: Array) -> Array:
+    """The Box-Muller transform of two uniforms. The sine is its Taylor series, which is all that this angle needs."""
+    radius = jnp.sqrt(-2 * jnp.log(first))
+    angle = (second - 0.5) * math.pi
+    series = jnp.ones_like(angle)
+    for k in range(20, 0, -2):
+        series = 1 - series * (angle * angle) * (1 / (k * (k + 1)))
+    return radius * angle * series
+
+
 class Sampler(Chance):
     """Turns words into draws. `source(start, stop)` gives a stream's words, and `used` counts them."""
 
@@ -112,17 +127,10 @@ class Sampler(Chance):
         return jnp.sum(cumulative[..., :-1] <= point[..., None], axis=-1, dtype=jnp.int32)
 
     def _uniform(self, shape: tuple[int, ...]) -> Array:
-        u = (self.words(shape).astype(float) + 0.5) * 2.0**-32
-        return u if u.dtype == jnp.float64 else jnp.minimum(u, 1 - 2.0**-24)
+        return uniform_of(self.words(shape))
 
     def _normal(self, shape: tuple[int, ...]) -> Array:
-        # The Box-Muller transform. The sine is its Taylor series, which gives the same bits on every engine.
-        radius = jnp.sqrt(-2 * jnp.log(self._uniform(shape)))
-        angle = (self._uniform(shape) - 0.5) * math.pi
-        series = jnp.ones_like(angle)
-        for k in range(20, 0, -2):
-            series = 1 - series * (angle * angle) * (1 / (k * (k + 1)))
-        return radius * angle * series
+        return normal_of(self._uniform(shape), self._uniform(shape))
 
     def _loop(self, n: ArrayLike, body: Callable[[Array, Any, Chance], Any], carry: Any) -> Any:
         key = self._new_key()
@@ -134,5 +142,6 @@ class Sampler(Chance):
             return after, invalid_probability | chance.invalid_probability
 
         start = carry, jnp.asarray(self.invalid_probability)
-        carry, self.invalid_probability = jax.lax.fori_loop(jnp.int32(0), jnp.asarray(n, jnp.int32), iteration, start)
+        stop = np.int32(n) if isinstance(n, int) else jnp.asarray(n, jnp.int32)  # all runs share a known length
+        carry, self.invalid_probability = jax.lax.fori_loop(np.int32(0), stop, iteration, start)
         return carry

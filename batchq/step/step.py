@@ -171,7 +171,7 @@ def step(
         episodes=episodes,
         sums=jax.tree.map(jnp.add, run.sums, terms),
         visits=None if run.visits is None else run.visits.at[observation.state, action].add(1),
-        fault=run.fault.after(run.time, _checks(world, raw, chance)),
+        fault=run.fault.after(run.time, [*_checks(world, raw, chance), *_memory_checks(learner, memory)]),
     )
     return after, transition
 
@@ -215,6 +215,11 @@ def _checks(world: CheckedWorld, t: Transition, chance: Mapping[Stream, Chance])
         Check(Code.NO_ACTION, ~t.next_allowed.any() & ~t.terminated, t.next_state),
         Check(Code.REWARD, ~jnp.isfinite(t.reward), t.state),
     ]
+
+
+def _memory_checks(learner: Learner, memory: Any) -> list[Check]:
+    faults = call_anew(learner, learner.faults, memory)
+    return [Check(Code.MEMORY, faults[cause], jnp.int32(position)) for position, cause in enumerate(sorted(faults))]
 
 
 def _draw_checks(chance: Mapping[Stream, Chance], code: Code, *streams: Stream) -> list[Check]:

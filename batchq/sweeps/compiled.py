@@ -89,7 +89,10 @@ class BlockFunctions:
         def replan_if_due(inputs: Inputs, run: Run, is_due: Any) -> Any:
             return jax.tree.map(functools.partial(jnp.where, is_due), program.replan(inputs, run), run.memory)
 
-        return self._for_runs("replan", replan_if_due, self._size, [program.shapes, np.False_], program.shapes.memory)
+        arguments = [program.shapes, np.False_]
+        return self._for_runs(
+            "replan", replan_if_due, self._size, arguments, program.shapes.memory, portable.step_for_xla
+        )
 
     @functools.cached_property
     def scale_and_horizon(self) -> Callable:
@@ -98,9 +101,17 @@ class BlockFunctions:
         traced, result = jax.make_jaxpr(function, return_shape=True)(self._program.inputs, np.int64(0))
         return self._for_runs(key_of_code(traced), function, self._size, [np.int64(0)], result)
 
-    def _for_runs(self, name: cache.Key, function: Callable, chunk: int, arguments: list, result: Any) -> Callable:
+    def _for_runs(
+        self,
+        name: cache.Key,
+        function: Callable,
+        chunk: int,
+        arguments: list,
+        result: Any,
+        rewritten: Callable = portable.for_xla,
+    ) -> Callable:
         """`function` of one run, as a function of any number. `arguments` and `result` have one run's shapes."""
-        for_a_chunk = jax.vmap(portable.for_xla(function), (PER_RUN, *[0] * len(arguments)))
+        for_a_chunk = jax.vmap(rewritten(function), (PER_RUN, *[0] * len(arguments)))
         examples = [self._example_inputs(chunk), *_for_each_run(arguments, chunk)]
         with jax.enable_x64(True):
             call = compiled(

@@ -76,7 +76,7 @@ def rollout(
         seeds = np.array([whole_number("seed", seed, 0, 2**63 - 1)])
 
     begin, step = portable.for_xla(program.begin), portable.step_for_xla(program.step)
-    replan, values = portable.for_xla(program.replan), portable.for_xla(program.values)
+    replan, values = portable.step_for_xla(program.replan), portable.for_xla(program.values)
 
     def whole_run(inputs: Inputs) -> Rollout:
         def advance(carry: tuple[Run, Array, Array], _: None) -> tuple[tuple[Run, Array, Array], Transition]:
@@ -89,6 +89,8 @@ def rollout(
             return (run, total + term, (total + term - total) - term), transition
 
         start = begin(inputs)
+        if program.plans_first:
+            start = start._replace(memory=replan(inputs, start))
         (run, total, _), transitions = jax.lax.scan(advance, (start, start.earned, start.earned), length=steps)
         earned = run.earned if run.earned.dtype == jnp.float64 else total
         q, earned = (jnp.where(run.fault.code == 0, x, jnp.nan) for x in (values(inputs, run.memory), earned))

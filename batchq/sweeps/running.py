@@ -74,6 +74,8 @@ class RunningBlock:
         by_engine = {name: curves.pop(name) for name in self._variant.engine_curves}
         self._readings = curves
         self._set_state(BlockState(self._first_run(paused), window, by_engine))
+        if self._program.plans_first and not self._engine.plans and len(paused) < self._size:
+            self._replan(self._seen.time == 0)
 
         self._is_finished = np.zeros(self._size, bool)
         if not self._budget.is_lockstep:  # then the padding can stand still
@@ -105,9 +107,13 @@ class RunningBlock:
 
     def advance(self) -> None:
         """One call to the engine. A run stops where it is to plan, and where its table is to be read."""
-        window_before = self._window
+        window_before, time_before = self._window, self._seen.time
         self._call_engine()
         self._raise_first_fault()
+        if self._engine.plans:
+            every = self._program.replan_every
+            has_moved = self._seen.time > time_before
+            self._next_plan[has_moved] = (self._seen.time[has_moved] // every + 1) * every
 
         is_at_the_end = self._is_finished | self._budget.limit.reached(self._seen)
         is_to_be_read = (self._window > window_before) & bool(self._readings)
@@ -134,7 +140,10 @@ class RunningBlock:
 
     def _limit(self) -> Limit:
         end = self._budget.limit
-        stop_time = np.where(self._is_finished, 0, np.minimum(end.time, self._next_plan))
+        stop_time = np.minimum(end.time, self._next_plan)
+        if self._engine.plans:  # then a run waits only for a plan that another engine has left it with
+            stop_time = np.where(self._seen.time == self._next_plan, stop_time, end.time)
+        stop_time = np.where(self._is_finished, 0, stop_time)
         stop_episodes = np.full(self._size, end.episodes)
         if self._readings:
             stop = stop_time if self._budget.is_lockstep else stop_episodes
@@ -148,12 +157,14 @@ class RunningBlock:
         """
         is_waiting = (self._seen.time == self._next_plan) & ~self._is_finished
         if is_waiting.any() and ((is_waiting | is_at_the_end).all() or (is_waiting & is_to_be_read).any()):
-            run = self._state.run
-            memory = self._functions.replan(self._inputs, run, is_waiting)
-            self._state = self._state._replace(run=run._replace(memory=memory))
+            self._replan(is_waiting)
             self._next_plan[is_waiting] += self._program.replan_every
             return np.zeros(self._size, bool)
         return np.asarray(is_waiting)
+
+    def _replan(self, is_due: np.ndarray) -> None:
+        run = self._state.run
+        self._state = self._state._replace(run=run._replace(memory=self._functions.replan(self._inputs, run, is_due)))
 
     def _tables(self) -> np.ndarray:
         return self._functions.values(self._inputs, self._state.run.memory)

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple, cast
 
@@ -59,6 +59,15 @@ def callee_of(eqn: JaxprEqn) -> ClosedJaxpr | None:
     if primitive.name == "call_hi_primitive":
         return jax.make_jaxpr(functools.partial(primitive.to_lojax, **eqn.params))(*map(aval_of, eqn.invars))
     return eqn.params[_CALLS[primitive.name]] if primitive.name in _CALLS else None
+
+
+def equations(closed: ClosedJaxpr) -> Iterator[JaxprEqn]:
+    """All of them, those in calls, branches and loops too."""
+    for eqn in closed.jaxpr.eqns:
+        yield eqn
+        for parameter in jax.tree.leaves(eqn.params):
+            if isinstance(parameter, ClosedJaxpr):
+                yield from equations(parameter)
 
 
 def read(values: dict[Var, Any], atoms: Sequence[Var | Literal]) -> list[Any]:

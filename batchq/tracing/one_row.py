@@ -11,7 +11,7 @@ from batchq.tracing.jaxprs import Site, rewritten
 
 _REDUCTIONS = ("reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "reduce_and", "reduce_or", "argmax", "argmin")
 _OF_AXES = ("cumsum", "slice", "broadcast_in_dim", "reshape", "squeeze", "transpose")
-_LARGE = 32  # entries. A smaller array is cheap as a whole
+_LARGE = 8  # entries. A smaller array is cheap as a whole
 
 
 def by_rows(function: Callable, elementwise: Collection[str]) -> Callable:

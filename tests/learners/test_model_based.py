@@ -1,11 +1,19 @@
+import functools
+from unittest import mock
+
 import jax
 import numpy as np
 import pytest
-from examples import Arrays, Conveyor, maze
+from examples import Arrays, Conveyor, maze, name, within
 from numpy.testing import assert_allclose, assert_array_equal
+from quick_rollout import quick_rollout
 
 import batchq as bq
-from batchq.learners import ModelBased
+from batchq.learners import PSRL, ModelBased, RMax, Successors
+from batchq.learners.posterior import DrawnModel
+from batchq.step.program import trace_program
+from batchq.step.step import Rules
+from batchq.sweeps.running import RunningBlock
 
 planners = pytest.mark.parametrize("planner", ["value_iteration", "policy_iteration"])
 
@@ -46,3 +54,79 @@ def test_its_greedy_policy_keeps_to_the_initial_one_among_equals():
     world, learner = maze([[(1, 0), (1, 1)], [(1, 0), (1, 0)]], ends=[1]), ModelBased(epsilon=0, initial_policy=[0, 0])
     result = bq.sweep(world, learner, seeds=1, steps=5, record=["policy_value"])
     assert result.mean_reward == bq.evaluate(world, result).start_value == result.policy_value.max() == 0
+
+
+@pytest.mark.parametrize("gamma", [0.9, 0.999])
+@pytest.mark.slow
+def test_a_plan_that_would_take_thousands_of_plain_sweeps_is_exact(gamma, x64):
+    world, learner = bq.worlds.Garnet(states=30), ModelBased(gamma, epsilon=1, replan_every=6000, sweeps=300)
+    memory = jax.device_get(bq.rollout(world, learner, seed=0, steps=6000).memory)
+    counted = Arrays(memory.successors.as_table(), memory.mean_reward, np.zeros(30, bool))
+    assert memory.visits.all() and memory.plan.has_converged
+    assert_allclose(memory.q, bq.solve(counted, gamma).q, rtol=1e-10 / (1 - gamma))
+
+
+class Scattering(bq.World):
+    """How many states a step can lead to does not show in its draws."""
+
+    n_states, n_actions = 50, 1
+
+    def start(self, chance):
+        return 0
+
+    def step(self, state, action, chance):
+        return bq.Step((chance.uniform() * 50).astype("int32"))
+
+
+def test_it_has_room_for_every_successor_and_says_so_if_told_to_have_less():
+    run = quick_rollout(Scattering(), ModelBased(replan_every=10**6), seed=0, steps=9000)
+    counts = np.zeros((50, 1, 50), int)
+    np.add.at(counts, (run.transitions.state, 0, run.transitions.next_state), 1)
+    assert_array_equal(run.memory.successors.as_table(), counts)
+    with pytest.raises(bq.Fault, match=r"RMax has seen more than 99 distinct transitions: .* max_transitions"):
+        bq.sweep(Scattering(), RMax(max_transitions=99), seeds=2, steps=200)
+
+
+@pytest.mark.parametrize("learner", [ModelBased(), RMax()], ids=name)
+def test_thirty_runs_on_a_large_map_fit_in_a_quarter_of_a_gibibyte(learner, x64):
+    world = bq.worlds.from_map(["S" + "." * 99] + ["." * 100] * 98 + ["." * 99 + "G"], slip=0.1)
+    assert 30 * trace_program(world, learner, Rules(np.float64)).state_bytes < 2**28
+
+
+@pytest.mark.parametrize("prior_visits", [1e-6, 0.7, 6])
+@pytest.mark.slow
+def test_a_drawn_model_has_the_moments_of_the_dirichlet_posterior(prior_visits, x64):
+    # Each pair has led to state 1 twice, and has terminated once.
+    n_states, n_actions = 20, 1000
+    n = n_states * n_actions
+    seen = Successors.empty(n_states, n_actions, capacity=n)
+    seen = seen._replace(pairs=seen.pairs + np.arange(n, dtype="uint32"), next_states=seen.next_states + 1)
+    seen = seen._replace(counts=seen.counts + 2, length=seen.length + n)
+    keys, visits = [tuple(key) for key in np.uint32([[1, 2], [3, 4]])], jax.numpy.full((n_states, n_actions), 3)
+    model = jax.jit(lambda: DrawnModel.empty(seen, 10**7).with_transitions(keys, seen, visits, prior_visits, 1.0))()
+    pairs, next_states, weights = (np.asarray(x)[: model.transitions.length] for x in model.transitions[:3])
+    p = np.zeros((n, n_states))
+    np.add.at(p, (pairs, next_states), weights)
+
+    for drawn, outcomes, count in [(p[:, 1], 1, 2), (1 - p.sum(axis=1), 1, 1), (p[:, 2:12].sum(axis=1), 10, 0)]:
+        mean = (count + outcomes * prior_visits / (n_states + 1)) / (3 + prior_visits)
+        variance, squares = mean * (1 - mean) / (4 + prior_visits), (drawn - mean) ** 2
+        assert within(drawn.mean(), mean, np.sqrt(variance / n))
+        assert within(squares.mean(), variance, squares.std() / np.sqrt(n), slack=1e-6)
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        ModelBased(gamma=[0.9, 1], replan_every=7),
+        RMax(gamma=[0.9, 1], known_after=2, planner="policy_iteration"),
+        PSRL(prior_visits=[0.1, 3], replan_every=30),
+    ],
+    ids=name,
+)
+@pytest.mark.slow
+def test_plans_are_made_in_the_kernel_with_the_bits_of_xla(learner):
+    run = functools.partial(bq.sweep, bq.worlds.HasseltGrid(), learner, seeds=5, episodes=12, windows=4)
+    with mock.patch.object(RunningBlock, "_replan", side_effect=AssertionError):
+        fused = run(engine="fused")
+    assert fused.equals(run(engine="scan"))

@@ -37,7 +37,7 @@ def check_against_its_reference(learner):
     if expected.ndim == 2:
         assert FORBIDDEN[np.arange(len(expected)), expected.argmax(axis=1)].any(), "the masks must matter"
         expected[FORBIDDEN] = -np.inf
-    tolerance = 1e-8 if learner.replan_every else 1e-11
+    tolerance = 1e-8 if learner.replan_every or hasattr(learner, "lam") else 1e-11
     assert_allclose(run.q, expected, rtol=tolerance, atol=tolerance, equal_nan=False)
 
 

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose
 
 import batchq as bq
 from batchq.learners import PSRL, RMax, Situation
-from batchq.learners.model_based import dirichlet
 from batchq.worlds import Chain, DeepSea, DynaMaze, RiverSwim, Windy
 
 
@@ -18,12 +17,7 @@ def test_where_every_step_costs_r_max_expects_to_terminate():
 
 
 @pytest.mark.slow
-def test_the_posterior_s_moments(x64):
-    n, weights = 50_000, np.array([0.01, 0.5, 3, 20])
-    p, mean = jax.jit(lambda: dirichlet(jnp.tile(weights, (n, 1)), sampler()))(), weights / weights.sum()
-    variance = mean * (1 - mean) / (weights.sum() + 1)
-    assert within(p.mean(axis=0), mean, np.sqrt(variance / n))
-    assert within(((p - mean) ** 2).mean(axis=0), variance, ((p - mean) ** 2).std(axis=0) / n**0.5)
+def test_the_posterior_of_a_reward(x64):
     q = bq.sweep(Conveyor(), PSRL(gamma=0, replan_every=9, reward_scale=2), seeds=4000, steps=9).q.sel(state=2)
     assert within(q.mean(), 3 * 3 / 4, 1 / 4000**0.5) and within(q.std(), 1, 1 / 8000**0.5)
 

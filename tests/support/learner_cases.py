@@ -88,7 +88,7 @@ LEARNER_CASES = {
         ModelBased(epsilon=VisitDecay(1, 0.5), initial_policy=DISTRIBUTIONS, planner="policy_iteration", **PLANS),
     ],
     "RMax": [RMax(r_max=0.5, known_after=3, **PLANS)],
-    "PSRL": [PSRL(prior_visits=2, reward_scale=1.5, **PLANS)],
+    "PSRL": [PSRL(prior_visits=weight, reward_scale=1.5, **PLANS) for weight in (2, 0.2)],
     "InitialModel": [ModelBased(initial_model=InitialModel(BELIEF, TABLE, weight=2.5), **PLANS)],
     "EpsilonGreedy": [exploring(EpsilonGreedy(0.3), ties=ties) for ties in ("first", "last")],
     "Boltzmann": [exploring(Boltzmann(VisitDecay(2, 0.5))), exploring(Boltzmann(0))],

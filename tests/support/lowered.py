@@ -5,7 +5,7 @@ import numpy as np
 
 from batchq.engines.fused import cpu
 from batchq.engines.fused.advance import lower_loop
-from batchq.engines.fused.loop import trace_loop
+from batchq.engines.fused.loop import lowerable, trace_loop
 from batchq.step.windows import NEVER
 from batchq.tracing import portable
 from batchq.tracing.compiling import jit
@@ -28,7 +28,13 @@ def loop_of(step, fixed, carry, data=()):
         return state[0], state[0], state[1]
 
     return trace_loop(
-        with_counts, lambda *_: False, lambda state: (state, {}), counts, data, one_run[0], (count, count, one_run[1])
+        lowerable(with_counts),
+        lambda *_: False,
+        lambda state: (state, {}),
+        counts,
+        data,
+        one_run[0],
+        (count, count, one_run[1]),
     )
 
 

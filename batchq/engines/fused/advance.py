@@ -40,16 +40,21 @@ def lower_loop(loop: Loop, target: Target) -> tuple[Kernel, str]:
     if any(leaf.size >= 2**31 - PADDING or not isinstance(leaf.dtype, np.dtype) for leaf in arrays):
         raise Unsupported("a table of 2^31 entries or more, or a key from jax.random")
     tables = {index for index, leaf in enumerate(loop.carry) if leaf.size > FEW_ENTRIES}
+    stores_early = True
     while True:
         try:
-            kernel, text = _Writer(loop, target, tables).write()
+            kernel, text = _Writer(loop, target, tables, stores_early).write()
             if (narrower := _narrower(kernel, text)) is None:
                 return kernel, text
             target = narrower
         except NotInPlace as error:
-            if error.buffer.leaf not in tables or error.buffer.size > MAX_VECTORS:
+            if stores_early:
+                stores_early = False
+            elif error.buffer.leaf in tables and error.buffer.size <= MAX_VECTORS:
+                tables.remove(error.buffer.leaf)
+                stores_early = True
+            else:
                 raise
-            tables.remove(error.buffer.leaf)
 
 
 def _narrower(kernel: Kernel, text: str) -> Target | None:
@@ -65,11 +70,11 @@ def _narrower(kernel: Kernel, text: str) -> Target | None:
 class _Writer:
     """Three loops lie one within another: over stretches of time, over windows, and over steps."""
 
-    def __init__(self, loop: Loop, target: Target, tables: set[int]) -> None:
+    def __init__(self, loop: Loop, target: Target, tables: set[int], stores_early: bool) -> None:
         self._loop, self._target = loop, target
         self._ir = Simplifier(target.lanes, target.groups, target.instructions)
         runs = load(self._ir, group_address(self._ir, "%lanes", INT32), INT32)
-        self._lowering = Lowering(self._ir, runs)
+        self._lowering = Lowering(self._ir, runs, stores_early)
         self._rows = Rows(self._lowering, self._ir.cast("zext", runs, INT64))
         self._fixed = _slots("fixed", loop.fixed)
         self._carried = _slots("carried", loop.carry, tables)

@@ -60,7 +60,7 @@ class Carry:
 
         def written(table: Table, value: Value) -> Table:
             if isinstance(value, Table) and value.buffer is table.buffer:
-                return value
+                return value.rebased()
             if table.size <= (MAX_VECTORS if is_in_registers(value) else LARGE):
                 raise NotInPlace(table.buffer, "a new value for every entry")
             current = replace(table, version=table.buffer.version)

@@ -9,13 +9,13 @@ from jax.extend.core import ClosedJaxpr
 
 from batchq.engines.base import Unsupported
 from batchq.engines.fused.arithmetic import RULES, clamp
-from batchq.engines.fused.arrays import map_entries
+from batchq.engines.fused.arrays import FEW_ENTRIES, map_entries
 from batchq.engines.fused.carry import Carry
 from batchq.engines.fused.formulas import LARGE, Fill
 from batchq.engines.fused.ir import Vector
 from batchq.engines.fused.large import is_in_registers
 from batchq.engines.fused.run_by_run import can_be_taken, run_by_run
-from batchq.engines.fused.tables import Table, Value, is_leaf
+from batchq.engines.fused.tables import Table, Value, is_leaf, store_early
 
 if TYPE_CHECKING:
     from batchq.engines.fused.lowering import Lowering
@@ -66,7 +66,10 @@ def _cond(
         return [entry for value in values for entry in lowering.vectors(value).flat]
 
     has_large_result = any(result.size > LARGE for result in branches[0].out_avals)
-    if len(branches) != 2 or any(map(is_leaf, operands)) or has_large_result:
+    has_table_result = any(map(is_leaf, operands)) and any(
+        result.size > FEW_ENTRIES for result in branches[0].out_avals
+    )
+    if len(branches) != 2 or has_table_result or has_large_result:
         return run_the_rest(run_branch(0))
     usual = [lowering.vectors(x) for x in run_branch(0)]
     is_taken = ir.any_lane(ir.compare("eq", which, 1))
@@ -91,6 +94,8 @@ def _while(
         return running
 
     def repeat(consts: Sequence[Value], start: Sequence[Value]) -> list[Value]:
+        if ir.has_one_run:  # then an address is cheaper than a comparison with each index
+            consts = [lowering.large.formula(x) if is_in_registers(x) and x.size > FEW_ENTRIES else x for x in consts]
         carry = Carry(lowering, start)
         with ir.loop() as go_on_if:
             before = carry.get()
@@ -102,15 +107,21 @@ def _while(
         return carry.get()
 
     consts, start = operands[:n_consts], operands[n_consts:]
+    is_in_step_itself = lowering.active is None and ir.depth == lowering.depth_of_step
+    if lowering.stores_early and is_in_step_itself and any(map(is_leaf, start)):
+        consts = tuple(store_early(ir, x) if is_leaf(x) else x for x in consts)
     if ir.has_one_run or not any(map(is_leaf, start)) or not all(map(can_be_taken, consts)):
         return repeat(consts, start)
 
     carry = Carry(lowering, start)
     before = carry.get()
     running = is_running(consts, before)
+    first = [
+        now if is_leaf(x) else lowering.vectors(x) for x, now in zip(start, before, strict=True)
+    ]  # constants stay so
     with ir.when(ir.any_lane(running)):
         with lowering.unmasked():
-            after = run_by_run(ir, running, lowering.first_lanes, consts, before, repeat)
+            after = run_by_run(ir, running, lowering.first_lanes, consts, first, repeat)
         for position, value in after.items():
             carry.assign(position, value)
     carry.commit({position: part for position, part in enumerate(before) if isinstance(part, Table)})

@@ -13,9 +13,13 @@ from jax import Array
 from batchq.engines.base import Advance, BlockState, Engine, Job, Unsupported
 from batchq.engines.fused import cpu, cuda, groups, launch
 from batchq.engines.fused.advance import lower_loop
+from batchq.engines.fused.arithmetic import RULES
+from batchq.engines.fused.arrays import FOLDS
+from batchq.engines.fused.formulas import LARGE
 from batchq.engines.fused.kernel import Kernel, Target
 from batchq.engines.fused.launch import Launcher
-from batchq.engines.fused.loop import Loop, trace_loop
+from batchq.engines.fused.loop import Loop, lowerable, trace_loop
+from batchq.engines.fused.lowering import only_reshapes
 from batchq.step import windows
 from batchq.step.program import Inputs, Limit, Program
 from batchq.step.sampler import as_words, word_pairs
@@ -23,10 +27,14 @@ from batchq.step.step import Run
 from batchq.step.windows import Window
 from batchq.tracing import cache
 from batchq.tracing.fingerprints import digest
+from batchq.tracing.jaxprs import aval_of, equations
+from batchq.tracing.loops import when
 
 SHORT_JOB = 10**7  # steps for a thread. One kernel serves all such jobs, whatever their grid
 RUNS_AT_A_TIME = 32
 _CACHE_BYTES = 2**20
+_LAST_CACHE_BYTES = 2**23
+_FEW_RUNS = 6
 _KEY = (0, 1)  # where it lies among the leaves of a run's inputs
 
 T = TypeVar("T")
@@ -37,14 +45,28 @@ _Dispatch = Callable[[np.ndarray, np.ndarray], tuple[_Launch, np.ndarray]]
 """`dispatch(runs, seeds)` says which kernel takes the runs, and in what order."""
 
 
-def loop_of(program: Program, lockstep: bool) -> Loop:
-    """Trace a program's step, with its random number generator inline."""
+def loop_of(program: Program, lockstep: bool, plans: bool = False) -> Loop:
+    """Trace a program's step, with its random number generator inline. If it `plans`, it does so when that is due."""
+
+    replan = jax.jit(lowerable(program.replan))  # so that it is traced only once
+
+    def planned_if(is_due: Array, inputs: Inputs, run: Run) -> Run:
+        return run._replace(memory=when(is_due, lambda memory: replan(inputs, run._replace(memory=memory)), run.memory))
+
+    @lowerable
+    def stepped(inputs: Inputs, run: Run) -> Run:
+        after, _ = program.step(inputs, run, as_words(word_pairs(inputs.key, run.time, program.addresses)))
+        return after
 
     def step(arrays: tuple, inputs: Inputs, carry: _Carry) -> _Carry:
         run, window = carry
-        words = as_words(word_pairs(inputs.key, run.time, program.addresses))
-        after, _ = program.step(inputs._replace(arrays=arrays), run, words)
-        return after, window
+        inputs = inputs._replace(arrays=arrays)
+        if plans and program.plans_first:
+            run = planned_if(run.time == 0, inputs, run)
+        run = stepped(inputs, run)
+        if plans:
+            run = planned_if(run.time % program.replan_every == 0, inputs, run)
+        return run, window
 
     def is_due(carry: _Carry, end: Array, max_steps: Array) -> Array:
         return windows.is_due(*carry, end, max_steps, lockstep)
@@ -62,15 +84,24 @@ def loop_of(program: Program, lockstep: bool) -> Loop:
     return trace_loop(step, is_due, close, counts, program.inputs.arrays, fixed, carry)
 
 
+def plan_suits_a_kernel(program: Program) -> bool:
+    """Whether there is a plan, and it does no arithmetic on whole tables. XLA is better at that."""
+    if program.traced_plan is None:
+        return False
+    arithmetic = (eqn for eqn in equations(program.traced_plan) if eqn.primitive.name in (*RULES, *FOLDS))
+    sizes = (aval_of(atom).size for eqn in arithmetic if not only_reshapes(eqn) for atom in eqn.invars)
+    return all(size <= LARGE or size < program.table.size for size in sizes)
+
+
 class _Compiler:
     """Lowers a job's step for any target, unless the cache has it."""
 
-    def __init__(self, job: Job) -> None:
-        self._program, self._lockstep = job.program, job.lockstep
+    def __init__(self, job: Job, plans: bool) -> None:
+        self._program, self._lockstep, self._plans = job.program, job.lockstep, plans
 
     @functools.cached_property
     def _loop(self) -> Loop:
-        return loop_of(self._program, self._lockstep)
+        return loop_of(self._program, self._lockstep, self._plans)
 
     def compiled(self, target: Target, machine: cpu.Machine, generate: Callable, load: Callable[[Kernel, Any], T]) -> T:
         """`load(kernel, generate(kernel, text))`. Raises `Unsupported` if the step does not lower."""
@@ -79,7 +110,8 @@ class _Compiler:
             return saved if isinstance(saved, str) else load(*saved)
 
         program = self._program
-        key = cache.extended(program.key, "fused", self._lockstep, target, machine)
+        plans = self._plans and (program.replan_every, program.plans_first)
+        key = cache.extended(program.key, "fused", self._lockstep, plans, target, machine)
         found = cache.find(key, load_or_refuse)
         if found is None:  # a refusal names a line, and a kernel may hold numbers from the data
             narrow_key = cache.extended(key, program.lines, digest(program.inputs.arrays))
@@ -101,8 +133,8 @@ class _Fused(Engine):
     name = "fused"
     has_fixed_size = False
 
-    def __init__(self, job: Job, kernel: Kernel) -> None:
-        self._job, self._kernel = job, kernel
+    def __init__(self, job: Job, kernel: Kernel, plans: bool) -> None:
+        self._job, self._kernel, self.plans = job, kernel, plans
         self.multiple = kernel.target.runs
 
     def staging_device(self, device: jax.Device) -> jax.Device:
@@ -144,15 +176,15 @@ class _Fused(Engine):
 class FusedOnCpu(_Fused):
     largest_block = 4096
 
-    def __init__(self, job: Job, compile_for: Callable[[Target], Launcher], target: Target) -> None:
+    def __init__(self, job: Job, compile_for: Callable[[Target], Launcher], target: Target, plans: bool) -> None:
         self._compile_for = compile_for
         self._launcher = compile_for(target)
-        super().__init__(job, self._launcher.kernel)
+        super().__init__(job, self._launcher.kernel, plans)
 
     @classmethod
-    def lower(cls, job: Job) -> "FusedOnCpu":
+    def lower(cls, job: Job, plans: bool) -> "FusedOnCpu":
         """Raises `Unsupported` if the step does not lower."""
-        machine, compiler = cpu.Machine.host(), _Compiler(job)
+        machine, compiler = cpu.Machine.host(), _Compiler(job, plans)
 
         def generate(kernel: Kernel, text: str) -> bytes:
             return cpu.object_code(cpu.module_text(kernel, text, machine), machine)
@@ -160,7 +192,7 @@ class FusedOnCpu(_Fused):
         def compile_for(target: Target) -> Launcher:
             return compiler.compiled(target, machine, generate, cpu.CpuLauncher)
 
-        return cls(job, compile_for, _target(job, machine))
+        return cls(job, compile_for, _target(job, machine, plans), plans)
 
     def _dispatcher(self, device: jax.Device) -> _Dispatch:
         target, call = self._kernel.target, self._bound(self._launcher)
@@ -178,9 +210,13 @@ class FusedOnCpu(_Fused):
         return dispatch
 
 
-def _target(job: Job, machine: cpu.Machine) -> Target:
+def _target(job: Job, machine: cpu.Machine, plans: bool) -> Target:
     state_bytes = job.program.state_bytes
     runs = min(job.runs_a_thread, RUNS_AT_A_TIME, math.ceil(FusedOnCpu.block_bytes / state_bytes))
+    if plans:  # a plan goes through much of a run's state, which should still be in a cache from the last one
+        runs = min(runs, max(2, _LAST_CACHE_BYTES // (2 * state_bytes)))
+    elif (that_fit := _LAST_CACHE_BYTES // state_bytes) >= _FEW_RUNS:  # if none do, many at least wait side by side
+        runs = min(runs, that_fit)
     if not job.lockstep or job.runs_a_thread * job.min_steps < SHORT_JOB:
         return machine.target(runs)
 
@@ -194,16 +230,16 @@ def _target(job: Job, machine: cpu.Machine) -> Target:
 class FusedOnGpu(_Fused):
     largest_block = 2**20
 
-    def __init__(self, job: Job, kernel: Kernel, ptx: str, free_bytes: int) -> None:
-        super().__init__(job, kernel)
+    def __init__(self, job: Job, kernel: Kernel, ptx: str, free_bytes: int, plans: bool) -> None:
+        super().__init__(job, kernel, plans)
         self._ptx = ptx
         self.block_bytes = free_bytes // 4  # JAX holds the rest of the GPU
 
     @classmethod
-    def lower(cls, job: Job, device: jax.Device) -> "FusedOnGpu":
+    def lower(cls, job: Job, device: jax.Device, plans: bool) -> "FusedOnGpu":
         """Raises `Unsupported` if the step does not lower."""
-        kernel, ptx = _Compiler(job).compiled(cuda.TARGET, cuda.NVPTX, cuda.ptx, lambda *both: both)
-        return cls(job, kernel, ptx, cuda.Gpu.open(device.local_hardware_id).free_bytes())
+        kernel, ptx = _Compiler(job, plans).compiled(cuda.TARGET, cuda.NVPTX, cuda.ptx, lambda *both: both)
+        return cls(job, kernel, ptx, cuda.Gpu.open(device.local_hardware_id).free_bytes(), plans)
 
     def _dispatcher(self, device: jax.Device) -> _Dispatch:
         call = self._bound(cuda.GpuLauncher(self._kernel, self._ptx, cuda.Gpu.open(device.local_hardware_id)))

@@ -11,6 +11,7 @@ from jax.extend.core import ClosedJaxpr
 from batchq.engines.fused.arithmetic import RULES
 from batchq.tracing import portable
 from batchq.tracing.jaxprs import aval_of
+from batchq.tracing.loops import for_a_kernel
 from batchq.tracing.one_row import by_rows
 
 
@@ -50,17 +51,25 @@ class Loop:
         return [aval_of(atom) for atom in self.close.jaxpr.outvars[len(self.carry) :]]
 
 
+def lowerable(function: Callable) -> Callable:
+    """`function` in the primitives that the compiler has rules for."""
+    return by_rows(portable.explicit(function), RULES)
+
+
 def trace_loop(
     step: Callable, is_due: Callable, close: Callable, counts: Callable, data: tuple, fixed: Any, carry: Any
 ) -> Loop:
-    """`counts(carry)` picks out the clock, the progress and the window.
+    """`step` must be made of functions from `lowerable`.
 
+    `counts(carry)` picks out the clock, the progress and the window.
     The data is traced as arguments, as in the scan engine, so that both divide by one alike.
     """
     leaves, structure = jax.tree.flatten(carry)
     positions = jax.tree.unflatten(structure, range(len(leaves)))
+    with for_a_kernel():
+        traced_step = jax.make_jaxpr(step)(data, fixed, carry)
     return Loop(
-        jax.make_jaxpr(by_rows(portable.explicit(step), RULES))(data, fixed, carry),
+        traced_step,
         jax.make_jaxpr(is_due)(carry, np.int64(0), np.int64(0)),
         jax.make_jaxpr(portable.explicit(close))(carry),
         data,

@@ -34,9 +34,12 @@ _EMPTY_REDUCTIONS = {"reduce_sum": 0, "reduce_prod": 1, "reduce_or": 0}
 class Lowering:
     """An interpreter of jaxprs, which emits the code for each equation."""
 
-    def __init__(self, ir: Simplifier, runs: Vector) -> None:
+    def __init__(self, ir: Simplifier, runs: Vector, stores_early: bool) -> None:
         """`runs` is the number of each lane's run."""
         self.ir = ir
+        self.stores_early = stores_early
+        """Whether a loop in the step itself may commit the tables that it only reads."""
+        self.depth_of_step = -1
         self.first_lanes = first_lanes(ir, runs)
         self.large = LargeArrays(ir)
         self.constants = Constants()
@@ -83,7 +86,7 @@ class Lowering:
             dtypes = (aval_of(var).dtype for var in (*eqn.invars, *eqn.outvars))
             if eqn.effects or not all(isinstance(dtype, np.dtype) for dtype in dtypes):
                 raise Unsupported("a side effect, or a key from jax.random")
-            results = self._evaluate(eqn, [x if _is_in_memory(x) else np.asarray(x) for x in operands])
+            results = self._evaluate(eqn, list(map(_operand, operands)))
             results = results if eqn.primitive.multiple_results else [results]
             return [self.vectors(x) if isinstance(x, Formula) and x.size <= LARGE else x for x in results]
         except Unsupported as error:
@@ -95,7 +98,7 @@ class Lowering:
         name = eqn.primitive.name
         if name in CONTROL_FLOW:
             return with_parameters(CONTROL_FLOW[name], eqn)(self, *operands)
-        if _only_reshapes(eqn):
+        if only_reshapes(eqn):
             return operands[0].reshape(aval_of(eqn.outvars[0]).shape)
         if (folded := self.constants.folded(eqn, operands)) is not None:
             return folded
@@ -194,6 +197,12 @@ class Lowering:
         return self.vectors(value)
 
 
+def _operand(value: Any) -> Value:
+    if isinstance(value, Table):
+        return value.rebased()
+    return value if isinstance(value, Formula) else np.asarray(value)
+
+
 def _is_in_memory(value: Value) -> TypeGuard[Table | Formula]:
     return isinstance(value, Table | Formula)
 
@@ -206,7 +215,7 @@ def _belong_in_registers(operands: Sequence[Any]) -> bool:
     return bool(there)
 
 
-def _only_reshapes(eqn: JaxprEqn) -> bool:
+def only_reshapes(eqn: JaxprEqn) -> bool:
     if eqn.primitive.name not in (*_RESHAPES, "broadcast_in_dim"):
         return False
     operand, result = aval_of(eqn.invars[0]), aval_of(eqn.outvars[0])

@@ -30,6 +30,8 @@ class Buffer:
     """Which leaf of the run this is. No other buffer changes once it has been filled."""
     version: int = 0
     """How many commits it has had."""
+    stored_early: tuple | None = None
+    """The writes of its latest commit, if that came before the end of the step."""
     bounds: tuple[int, int] | None = None
     """Of the entries of a constant."""
 

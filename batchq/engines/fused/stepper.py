@@ -81,6 +81,7 @@ class Stepper:
 
     def step(self, time: Vector, draws: list[np.ndarray]) -> None:
         carry, before = self._carry, self._carry.get()
+        self._lowering.depth_of_step = self._ir.depth
         for leaf, cache in self._row_caches.items():
             cache.begin_step(self._stepped_vectors(before))
             before[leaf] = replace(before[leaf], load_row=cache.load_row)
@@ -96,6 +97,7 @@ class Stepper:
         for leaf, cache in self._row_caches.items():
             cache.keep_last_row(tables[leaf])
         carry.commit(tables)
+        self._lowering.depth_of_step = -1
 
         self._lowering.run(self._stages.last, values)
         after = list(before)

@@ -93,6 +93,13 @@ class Table:
             masked += _masked(ir, table.writes[len(common) :], is_chosen)
         return replace(self, writes=(*common, *masked))
 
+    def rebased(self) -> "Table":
+        """The same value, without the writes that `store_early` has stored since it was made."""
+        stored = self.buffer.stored_early
+        if stored and self.version + 1 == self.buffer.version and self.writes[: len(stored)] == stored:
+            return replace(self, version=self.buffer.version, writes=self.writes[len(stored) :])
+        return self
+
     def _check_current(self) -> None:
         if self.version != self.buffer.version:
             raise NotInPlace(self.buffer, "a read of values from before a loop that writes")
@@ -127,6 +134,16 @@ def commit(ir: Builder, tables: Sequence[Table], active: Vector | None) -> None:
             else:
                 store_entry(ir, buffer, write.offset, write.value)
         buffer.version += 1
+        buffer.stored_early = None
+
+
+def store_early(ir: Builder, table: Table) -> Table:
+    """Commit a table's writes in every lane, so that a loop need not look through them at each read."""
+    table = table.rebased()
+    if table.writes:
+        commit(ir, [table], None)
+        table.buffer.stored_early = table.writes
+    return table.rebased()
 
 
 def _masked(ir: Builder, writes: Sequence[Write], mask: Vector | None) -> list[Write]:

@@ -52,28 +52,3 @@ class Draws:
     def categorical(self, weights):
         edges = np.cumsum(weights)
         return int(np.searchsorted(edges, self.uniform() * edges[-1], side="right"))
-
-    def normal(self, shape):
-        """By Box and Muller's method."""
-        radius = np.sqrt(-2 * np.log(self.uniform(shape)))
-        angle = np.pi * (self.uniform(shape) - 0.5)
-        return radius * np.sin(angle)
-
-    def dirichlet(self, weights):
-        """Along the last axis. Gamma(w) is Gamma(w + 1) * U^(1 / w), and a Dirichlet is gammas over their sum."""
-        normals = self.normal((3, *weights.shape))
-        uniforms = self.uniform((4, *weights.shape))
-        gammas = uniforms[0] ** (1 / weights)
-        for cell in np.ndindex(weights.shape):
-            gammas[cell] *= gamma_variate(weights[cell] + 1, normals[:, *cell], uniforms[1:, *cell])
-        return gammas / gammas.sum(axis=-1, keepdims=True)
-
-
-def gamma_variate(shape, normals, uniforms):
-    """Marsaglia and Tsang (2000). The attempts are read from the last, and the mode stands in if all fail."""
-    d = shape - 1 / 3
-    for x, u in zip(normals[::-1], uniforms[::-1], strict=True):
-        v = (1 + x / math.sqrt(9 * d)) ** 3
-        if v > 0 and math.log(u) < x**2 / 2 + d - d * v + d * math.log(v):
-            return d * v
-    return d

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from references.draws import ACT, INIT, REPLAN
+from references.draws import ACT, REPLAN
 from references.exploration import EpsilonGreedy, View, best_actions, evenly
+from references.posterior import dirichlet, normals
 from references.programming import METHODS
 
 
@@ -20,6 +21,7 @@ class Counts:
         self.tries = np.zeros((n_states, n_actions), int)
         self.paid = np.zeros((n_states, n_actions))
         self.outcomes = np.zeros((n_states, n_actions, n_states + 1))  # the last outcome is an ending
+        self.seen = {}  # each (state, action, next state), in the order of its first time
         self.actions = [list(range(n_actions))] * n_states  # all of them, until the state has been seen
 
     def add(self, step):
@@ -31,17 +33,18 @@ class Counts:
             self.outcomes[pair][-1] += 1
         else:
             self.outcomes[pair][step.next_state] += 1
+            self.seen[*pair, step.next_state] = True
             self.actions[step.next_state] = step.next_actions
 
 
-def plan_and_act(run, model, choose, gamma, replan_every, planner, sweeps):
+def plan_and_act(run, model, choose, gamma, replan_every, planner, sweeps, max_transitions):
     counts = Counts(*run.shape)
 
     def plan(q, draws):
         p, r = model(counts, draws)
         return METHODS[planner](p, r, counts.actions, gamma, q, sweeps)
 
-    q = plan(np.zeros(run.shape), run.draws(0, INIT))
+    q = plan(np.zeros(run.shape), run.draws(0, REPLAN))
     for step in run.steps:
         view = View(step.state, step.actions, step.time, q[step.state], counts.tries[step.state])
         step.expect(choose(view, run.draws(step.time, ACT)))
@@ -114,11 +117,11 @@ def psrl(run, prior_visits, reward_scale, **fields):
     """Strens (2000), with a Dirichlet prior over all outcomes, and a normal prior on a reward of known variance."""
 
     def model(counts, draws):
-        n_outcomes = counts.outcomes.shape[2]
-        p = draws.dirichlet(counts.outcomes + prior_visits / n_outcomes)
+        keys = [(draws.integer(2**31 - 1), draws.integer(2**31 - 1)) for _ in range(3)]
+        p = dirichlet(counts.outcomes, counts.seen, prior_visits, *keys[1:])
         variance = reward_scale**2
         precision = 1 / variance + counts.tries / variance
         mean = counts.paid / variance / precision
-        return p[:, :, :-1], mean + draws.normal(run.shape) / np.sqrt(precision)
+        return p[:, :, :-1], mean + normals(keys[0], run.shape) / np.sqrt(precision)
 
     return plan_and_act(run, model, choose_greedily, **fields)
