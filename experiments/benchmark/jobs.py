@@ -82,15 +82,23 @@ def as_arrays(table):
     return np.array([[x + [(0, *x[-1][1:])] * (most - len(x)) for x in row] for row in rows], float)
 
 
+def for_numba(table, starts, limit):
+    p, after, reward, ends = np.moveaxis(as_arrays(table), -1, 0)
+    return p.cumsum(2), after.astype(np.int32), reward.copy(), ends > 0, starts, limit or 2**62
+
+
+def for_batchq(table, starts, limit):
+    start = np.isin(np.arange(len(table)), starts) / len(starts)
+    return bq.worlds.from_gymnasium(table, start=start, max_episode_steps=limit)
+
+
 def by_numba(job):
     import learners
 
     if isinstance(job.world, int):
         loop, arguments, small = learners.ucb_bandit, (job.world, job.seeds, job.steps), (job.world, 1, 1)
     else:
-        table, starts, limit = job.world()
-        p, after, reward, ends = np.moveaxis(as_arrays(table), -1, 0)
-        world = p.cumsum(2), after.astype(np.int32), reward.copy(), ends > 0, starts, limit or 100_000
+        world = for_numba(*job.world())
         epsilons = np.tile(job.epsilons, job.seeds)
         loop, small = learners.q_learning, (world, epsilons[:1], 1, False, 1)
         arguments = world, epsilons, job.steps or job.episodes, bool(job.episodes), job.windows
@@ -112,10 +120,7 @@ def sweep_of(job):
     if isinstance(job.world, int):
         learner = bq.learners.QLearning(alpha=bq.schedules.VisitDecay(), explore=bq.UCB(2))
         return bq.worlds.Bandit(arms=job.world), learner, options
-    table, starts, limit = job.world()
-    start = np.isin(np.arange(len(table)), starts) / len(starts)
-    world = bq.worlds.from_gymnasium(table, start=start, max_episode_steps=limit)
-    return world, bq.learners.QLearning(epsilon=list(job.epsilons)), options
+    return for_batchq(*job.world()), bq.learners.QLearning(epsilon=list(job.epsilons)), options
 
 
 def busy_lanes(world, learner, **options):
