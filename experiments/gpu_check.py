@@ -26,7 +26,7 @@ from batchq.cli.catalogue import built_in
 from batchq.engines.base import BlockState, Job, Unsupported
 from batchq.engines.fused import cuda
 from batchq.engines.fused.advance import lower_loop
-from batchq.engines.fused.engine import loop_of
+from batchq.engines.fused.engine import loop_of, plan_suits_a_kernel
 from batchq.engines.scan import UnrolledScan
 from batchq.learners import ExpectedSarsa, ModelBased, QLearning, Sarsa
 from batchq.step.program import PER_RUN, Limit, trace_program
@@ -69,7 +69,8 @@ def built_ins():
 def ptx_of(world, learner):
     with jax.enable_x64(True):
         program = trace_program(world, learner, Rules(np.float64))
-        return cuda.ptx(*lower_loop(loop_of(program, lockstep=not program.can_terminate), cuda.TARGET))
+        loop = loop_of(program, lockstep=not program.can_terminate, plans=plan_suits_a_kernel(program))
+        return cuda.ptx(*lower_loop(loop, cuda.TARGET))
 
 
 def find_ptxas():

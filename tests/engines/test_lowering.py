@@ -297,3 +297,24 @@ def test_the_rewritten_arithmetic_is_still_right_and_has_the_same_bits_in_both_e
 def test_what_does_not_lower_is_refused(step, reason):
     with pytest.raises(Unsupported, match=reason):
         fused(step, np.zeros(16, int), np.zeros((16, 600)))
+
+
+@pytest.mark.parametrize("reads_the_old_table", [False, True])
+@pytest.mark.parametrize("runs", [1, 32])
+def test_a_loop_that_writes_one_table_and_reads_another_that_was_just_written(runs, reads_the_old_table):
+    def step(row, carry):
+        written, old, count = carry
+        read = old.at[count % 4].add(count).at[jnp.where(count % 2, 1, 600)].set(-1)
+
+        def add_entry(index, carry):
+            written, total = carry
+            return written.at[index % 2].add(read[index] + row[index]), total + written[1]
+
+        written, total = lax.fori_loop(0, count % 5, add_entry, (written, count))
+        total += lax.cond(total % 3 == 0, lambda: read[total % 4], lambda: total)
+        return written, read.at[0].add(1), total % 101 + (old[1] if reads_the_old_table else read[1])
+
+    random = np.random.default_rng(0)
+    rows = random.integers(9, size=(37, 12))  # so that some lanes repeat a run
+    carry = random.integers(9, size=(37, 600)), random.integers(9, size=(37, 600)), np.arange(37)
+    assert_same_bits(fused(step, rows, carry, steps=5, runs=runs), by_xla(step, rows, carry, steps=5))

@@ -16,7 +16,11 @@ MINE = {"top": bq.Snapshot(lambda q: q[0]), "bought": bq.Sum(lambda t: t.action)
 CASES = {
     "steps": (Track(), Sarsa(alpha=[0.1, 0.5]), {"steps": 5000, "record": ["regret", "q_error"]}),
     "episodes": (Shop(), Sarsa(alpha=[0.1, 0.5]), {"episodes": 40, "record": ["visits", MINE], "engine": "scan"}),
-    "plans": (Corridor(length=4), ModelBased(gamma=[0.5, 0.9], replan_every=25), {"episodes": 40, "steps": 200}),
+    "plans": (
+        Corridor(length=4),
+        ModelBased(gamma=[0.5, 0.9], replan_every=25),
+        {"episodes": 40, "steps": 200, "record": [MINE]},
+    ),
 }
 
 
@@ -39,6 +43,18 @@ def test_a_stopped_sweep_carries_on_part_way_on_other_threads(case, tmp_path):
     with runs_begun() as begun:
         assert run(out=out, threads=5).identical(whole)
     assert not begun and list(tmp_path.iterdir()) == [out]
+
+
+@pytest.mark.parametrize("engines", [("scan", "fused"), ("fused", "scan")], ids="-then-".join)
+@pytest.mark.slow
+def test_a_run_that_is_paused_at_a_plan_or_between_two_carries_on_under_the_other_engine(engines, tmp_path):
+    learner = bq.learners.PSRL(replan_every=16)
+    run = functools.partial(bq.sweep, Corridor(length=4), learner, seeds=9, episodes=90, threads=1)
+    with stopped_after(2):
+        run(out=tmp_path / "a.nc", engine=engines[0])
+    with runs_begun() as begun:
+        resumed = run(out=tmp_path / "a.nc", engine=engines[1])
+    assert not begun and resumed.equals(run())
 
 
 def sweep(out, seeds=6, world=Conveyor(), alpha=(0.1, 0.5), **options):  # noqa: B008

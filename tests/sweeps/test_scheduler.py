@@ -116,7 +116,7 @@ def test_a_partial_result_has_its_seeds_in_every_cell(tmp_path):
         bq.sweep(bq.worlds.Track(), learners, seeds=32, steps=50, threads=1, out=tmp_path / "a.nc")
     so_far = bq.load(tmp_path / "b.nc", partial=True)
     in_every_cell = so_far.finished.all(["learner", "alpha"])
-    assert in_every_cell.sum() == 8 and bq.stats.best(so_far.sel(seed=in_every_cell)).params
+    assert in_every_cell.sum() == 11 and bq.stats.best(so_far.sel(seed=in_every_cell)).params
 
 
 def test_runs_can_be_added_and_dropped_on_the_way(x64):
