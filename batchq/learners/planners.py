@@ -75,11 +75,13 @@ class Planner(Learner):
         """With no model. A subclass adds its own."""
         shape = world.n_states, world.n_actions
         pairs = world.n_states * world.n_actions
-        room = self.max_transitions or max(_USUAL_ROOM, _ROOM_FOR_EACH_PAIR * pairs)
+        room = self.max_transitions or min(
+            pairs * most_successors(world), max(_USUAL_ROOM, _ROOM_FOR_EACH_PAIR * pairs)
+        )
         return PlannerMemory(
             visits=jnp.zeros(shape, int),
             mean_reward=jnp.zeros(shape),
-            successors=Successors.empty(*shape, capacity=min(pairs * most_successors(world), room)),
+            successors=Successors.empty(*shape, capacity=min(room, pairs * world.n_states)),
             allowed=unseen_masks(world),
             plan=Plan.flat(shape, self.unknown_value(), has_policy=self.planner == "policy_iteration"),
             model=None,
@@ -118,9 +120,8 @@ class Planner(Learner):
 
         allowed = remembered_masks(memory.allowed, transition)
         if allowed is not None and memory.allowed is not None:
-            is_news |= jnp.any(
-                (allowed[state] != memory.allowed[state]) | (allowed[next_state] != memory.allowed[next_state])
-            )
+            for seen in (state, next_state):
+                is_news |= jnp.any(allowed[seen] != memory.allowed[seen])
 
         return PlannerMemory(
             visits=memory.visits.at[state, action].set(visits),

@@ -51,11 +51,12 @@ def of_learner(program: Program) -> Fingerprint | None:
     def methods(components: tuple, leaves: list[Array], t: Transition) -> tuple:
         world, learner = program.template.convert(*components)
         memory = jax.tree.unflatten(structure, leaves)
+        first_plan = [0] if program.plans_first else []
         return (
             call_anew(learner, learner.init, world.world, _SymbolicChance()),
             call_anew(learner, learner.act, memory, Observation(t.state, t.allowed, t.time), _SymbolicChance()),
             call_anew(learner, learner.update, memory, t, _SymbolicChance()),
-            (program.replan_every, call_anew(learner, learner.replan, memory, _SymbolicChance()))
+            (*first_plan, program.replan_every, call_anew(learner, learner.replan, memory, _SymbolicChance()))
             if program.replan_every
             else None,
             call_anew(learner, learner.values, memory),

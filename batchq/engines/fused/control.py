@@ -65,11 +65,8 @@ def _cond(
     def registers(values: Sequence[Value]) -> list[Vector]:
         return [entry for value in values for entry in lowering.vectors(value).flat]
 
-    has_large_result = any(result.size > LARGE for result in branches[0].out_avals)
-    has_table_result = any(map(is_leaf, operands)) and any(
-        result.size > FEW_ENTRIES for result in branches[0].out_avals
-    )
-    if len(branches) != 2 or has_table_result or has_large_result:
+    most_in_registers = FEW_ENTRIES if any(map(is_leaf, operands)) else LARGE  # a larger result may be a table
+    if len(branches) != 2 or any(result.size > most_in_registers for result in branches[0].out_avals):
         return run_the_rest(run_branch(0))
     usual = [lowering.vectors(x) for x in run_branch(0)]
     is_taken = ir.any_lane(ir.compare("eq", which, 1))
@@ -116,9 +113,8 @@ def _while(
     carry = Carry(lowering, start)
     before = carry.get()
     running = is_running(consts, before)
-    first = [
-        now if is_leaf(x) else lowering.vectors(x) for x, now in zip(start, before, strict=True)
-    ]  # constants stay so
+    # Not from the carry, so that a loop's counter is seen to start at a constant.
+    first = [now if is_leaf(x) else lowering.vectors(x) for x, now in zip(start, before, strict=True)]
     with ir.when(ir.any_lane(running)):
         with lowering.unmasked():
             after = run_by_run(ir, running, lowering.first_lanes, consts, first, repeat)
