@@ -26,10 +26,11 @@ def command(
     epsilon: Annotated[str, Option(metavar="NUMBER", help="Solve for the best epsilon-greedy policy.")] = "0",
     horizon: Annotated[str | None, Option(metavar="N", help="Count only this many steps.")] = None,
     method: Annotated[
-        str, Option(metavar="NAME", help="policy-iteration, value-iteration or q-value-iteration.")
-    ] = "policy-iteration",
+        str, Option(metavar="NAME", help="auto, policy-iteration, value-iteration or q-value-iteration.")
+    ] = "auto",
     world: Fields = None,
     all_states: Annotated[bool, Option("--all", help=f"Print every state, not only the first {FIRST_ROWS}.")] = False,
+    progress: Annotated[bool, Option(help="Show a progress bar on a terminal.")] = True,
 ) -> None:
     """Print a world's exact Q table, with each state's best action.
 
@@ -47,7 +48,7 @@ def command(
         gammas = [gammas]
     method = method.lower().replace("-", "_")
     for index, discount in enumerate(gammas):
-        solution = bq.solve(the_world, discount, parse("epsilon", epsilon), horizon=steps, method=method)
+        solution = bq.solve(the_world, discount, parse("epsilon", epsilon), horizon=steps, method=method, progress=progress)
         if index:
             print()
         _print_solution(the_world, solution, all_states)

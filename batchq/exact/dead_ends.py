@@ -10,7 +10,7 @@ from scipy import sparse
 
 from batchq.exact import chains, planning
 from batchq.exact.model import Model
-from batchq.exact.planning import Problem
+from batchq.exact.problem import Problem
 
 
 def find(problem: Problem) -> np.ndarray:

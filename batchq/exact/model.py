@@ -1,11 +1,13 @@
 """`Model`: a world's reachable states, and the probabilities and rewards between them."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+
+_FEW_NODES = 64
 
 
 class Views(NamedTuple):
@@ -15,6 +17,11 @@ class Views(NamedTuple):
     allowed: np.ndarray
     of_node: np.ndarray
     """The view that each node gives."""
+
+
+def by_action(table: np.ndarray) -> np.ndarray:
+    """The same (node, action) table, laid out so that NumPy is quick to reduce it over the actions."""
+    return np.asfortranarray(table) if len(table) > max(_FEW_NODES, table.shape[1]) else table
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,14 +61,16 @@ class Model:
     @cached_property
     def hidden(self) -> bool:
         """Whether the learner sees some true states as one."""
-        observed = self.observed[~self.terminal]
-        return np.unique(observed).size < observed.size
+        observed = np.sort(self.observed[~self.terminal])
+        return bool((observed[1:] == observed[:-1]).any())
 
     @cached_property
     def views(self) -> Views:
-        by_node = np.column_stack([self.observed, self.allowed])
-        distinct, of_node = np.unique(by_node, axis=0, return_inverse=True)
-        return Views(distinct[:, 0], distinct[:, 1:].astype(bool), of_node.ravel())
+        observed_bytes = self.observed.astype(">u4")[:, None].view(np.uint8)
+        by_node = np.ascontiguousarray(np.column_stack([observed_bytes, np.packbits(self.allowed, axis=1)]))
+        as_bytes = by_node.view(f"V{by_node.shape[1]}").ravel()  # which np.unique sorts much faster than rows
+        _, nodes, of_node = np.unique(as_bytes, return_index=True, return_inverse=True)
+        return Views(self.observed[nodes], by_action(self.allowed[nodes]), of_node)
 
     @cached_property
     def reachable_pairs(self) -> np.ndarray:
@@ -85,24 +94,35 @@ class Model:
 
     def expected_next(self, v: np.ndarray) -> np.ndarray:
         """E[v(next node) | node, action]. `v` may have leading axes."""
-        return (self.transitions @ v.T).T.reshape(*v.shape, self.n_actions)
+        expected = (self.transitions @ v.T).T.reshape(*v.shape, self.n_actions)
+        return by_action(expected) if v.ndim == 1 else expected
+
+    def expected_rewards(self, policies: np.ndarray) -> np.ndarray:
+        """(policy, node), for policies that may be of only the first nodes.
+
+        NumPy's own sum would take its order from the layout in memory, and so from the number of policies.
+        """
+        terms = np.moveaxis(policies * self.rewards[: policies.shape[1]], -1, 0)
+        return reduce(np.add, terms)
 
     def chain(self, policies: np.ndarray) -> sparse.csr_array:
-        """The transition matrix of a policy, (node, action). Those of several policies lie along a diagonal."""
-        n_pairs = self.allowed.size
-        count = policies.size // n_pairs
-        n_rows = count * self.size
+        """The transition matrix of a policy, (node, action). Those of several policies lie along a diagonal.
 
-        rows, actions = np.nonzero(policies.reshape(-1, self.n_actions))
-        pairs = rows % self.size * self.n_actions + actions
+        A policy for only the first nodes gives only their rows.
+        """
+        count = len(policies) if policies.ndim == 3 else 1
+        n_rows = policies.size // self.n_actions
         index_type = self.transitions.indices.dtype
-        coordinates = rows.astype(index_type), pairs.astype(index_type)
-        weights = sparse.csr_array((policies[policies != 0], coordinates), shape=(n_rows, n_pairs))
+        pairs = np.tile(np.arange(policies.size // count, dtype=index_type), count)
+        row_starts = np.arange(0, policies.size + 1, self.n_actions, dtype=index_type)
+        weights = sparse.csr_array((policies.flatten(), pairs, row_starts), shape=(n_rows, self.allowed.size))
+        weights.eliminate_zeros()
 
         chain = weights @ self.transitions
-        if count > 1:
-            entries_by_policy = np.diff(chain.indptr[:: self.size])
-            chain.indices += np.repeat(np.arange(count) * self.size, entries_by_policy)
+        if count == 1:
+            return chain
+        entries_by_policy = np.diff(chain.indptr[:: self.size])
+        chain.indices += np.repeat(np.arange(count) * self.size, entries_by_policy)
         return sparse.csr_array((chain.data, chain.indices, chain.indptr), shape=(n_rows, n_rows))
 
     def by_state(self, values: np.ndarray, unreached: float = np.nan) -> np.ndarray:
@@ -111,7 +131,7 @@ class Model:
             return values
         table = np.full((self.n_states, *values.shape[1:]), unreached, values.dtype)
         for nodes in (self.terminal, ~self.terminal):  # if a state is both, the non-terminal node counts
-            table[self.observed[nodes]] = values[nodes]
+            table[self.observed[nodes]] = values.compress(nodes, axis=0)
         return table
 
     def label(self, node: int | np.integer) -> str:

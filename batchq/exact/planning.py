@@ -1,21 +1,18 @@
-"""Dynamic programming on an exact model.
-
-With epsilon, a chosen action is replaced by a random one with that probability, so the results are those of the
-best epsilon-greedy policy. All arrays are by node.
+"""Dynamic programming on an exact model. All arrays are by node.
 
 At gamma = 1, a policy must be *proper*: sure to terminate, or to *idle*, which is to go on for ever with no
 rewards. Either is treated as one more action, "stop", which is worth 0 and has the index `n_actions`.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from batchq.api.errors import BatchqError
-from batchq.exact import chains
+from batchq.exact import chains, linear, progress
+from batchq.exact.backups import Backups
 from batchq.exact.model import Model
-from batchq.learners.bellman import epsilon_greedy_value
+from batchq.exact.problem import Problem
 
 TOLERANCE = 1e-11  # relative
 MAX_ITERATIONS = 1_000_000
@@ -25,41 +22,21 @@ class Unbounded(BatchqError):
     """At gamma = 1, some total reward has no limit."""
 
 
-@dataclass(frozen=True)
-class Problem:
-    """A model, and the discount and the exploration under which it is to be solved."""
+def auto(problem: Problem) -> np.ndarray:
+    """Value iteration and exact evaluations by turns, so that it is never far behind either. Returns V."""
+    model = problem.model
+    if model.size <= linear.MAX_DENSE_NODES:  # where an evaluation costs no more than a few backups
+        return policy_iteration(problem)
+    if problem.gamma == 1:
+        can_stop = can_idle(problem)
+        actions = _proper_policy(problem, model.allowed, can_stop)
+        return _by_turns(problem, problem.one_hot(actions), model.allowed, can_stop)
 
-    model: Model
-    gamma: float
-    epsilon: float
-
-    def q(self, v: np.ndarray) -> np.ndarray:
-        """Q(s, a) = r(s, a) + gamma E[V(s')]"""
-        return self.model.rewards + self.gamma * self.model.expected_next(v)
-
-    def v(self, q: np.ndarray) -> np.ndarray:
-        """V(s) = max_a Q(s, a), or its epsilon-greedy counterpart."""
-        return epsilon_greedy_value(q, self.model.allowed, self.epsilon)
-
-    def with_exploration(self, x: np.ndarray) -> np.ndarray:
-        """(node, action): the expected `x` of the action that is taken, for each action that is chosen."""
-        if_exploring = (self.model.uniform * x).sum(axis=1, keepdims=True)
-        return (1 - self.epsilon) * x + self.epsilon * if_exploring
-
-    def policy(self, choices: np.ndarray) -> np.ndarray:
-        """The policy that chooses uniformly from a mask, and explores. An empty row stays empty."""
-        count = choices.sum(axis=1, keepdims=True)
-        policy = (1 - self.epsilon) * choices / count.clip(1) + self.epsilon * self.model.uniform
-        return (count > 0) * policy
-
-    def evaluate(self, choices: np.ndarray) -> np.ndarray:
-        """Policy evaluation: V = r + gamma P V."""
-        policy = self.policy(choices)
-        rewards = (policy * self.model.rewards).sum(axis=1)
-        return chains.values(self.model.chain(policy), rewards, self.gamma)
-
-    def one_hot(self, actions: np.ndarray) -> np.ndarray:
-        return actions[:, None] == np.arange(self.model.n_actions)
+    chains.check_gamma(problem.gamma)
+    v, has_settled = Backups(problem, model.allowed, model.terminal).run(np.zeros(model.size), _turn(model))
+    if has_settled:
+        return v
+    return _by_turns(problem, _best_choices(problem, v, model.allowed, model.terminal), model.allowed, model.terminal)
 
 
 def policy_iteration(problem: Problem) -> np.ndarray:
@@ -77,17 +54,63 @@ def policy_iteration(problem: Problem) -> np.ndarray:
 
 
 def value_iteration(problem: Problem) -> np.ndarray:
-    """V(s) <- max_a (r + gamma E[V(s')]), until nothing changes. Returns V."""
-    return _converge(problem, lambda v: problem.v(problem.q(v)), _initial_values(problem))
+    """Q(s, a) <- r + gamma E[V(s')] and V(s) <- max_a Q(s, a), until nothing changes. Returns V."""
+    model = problem.model
+    backups = Backups(problem, model.allowed, model.terminal)
+    v, has_settled = backups.run(_initial_values(problem), MAX_ITERATIONS)
+    if not has_settled:
+        raise BatchqError(f"the values had not settled after {MAX_ITERATIONS:,} iterations: use the method auto")
+    return v
 
 
-def q_value_iteration(problem: Problem) -> np.ndarray:
-    """Q(s, a) <- r + gamma E[max_a' Q(s', a')], until nothing changes. Returns V."""
-    q = _converge(problem, lambda q: problem.q(problem.v(q)), problem.q(_initial_values(problem)))
-    return problem.v(q)
+METHODS = {
+    "auto": auto,
+    "policy_iteration": policy_iteration,
+    "value_iteration": value_iteration,
+    "q_value_iteration": value_iteration,
+}
 
 
-METHODS = {method.__name__: method for method in (policy_iteration, value_iteration, q_value_iteration)}
+def _turn(model: Model) -> int:
+    """The number of backups that cost about as much as two evaluations."""
+    return 100 + int(2 * model.size**0.5)
+
+
+def _by_turns(
+    problem: Problem, policy: np.ndarray, choices: np.ndarray, can_stop: np.ndarray, tolerance: float | None = None
+) -> np.ndarray:
+    """Evaluate a `policy`, which is a mask, back up its values for a turn, make it greedy, and repeat. Returns V.
+
+    From a policy's values, both only rise. If they stop rising before they settle, policy iteration has the last word.
+    """
+    model = problem.model
+    backups = Backups(problem, choices, can_stop)
+    highest = np.full(model.size, -np.inf)
+    while True:
+        v = problem.evaluate(policy)
+        if not np.isfinite(v).all() or (v - 1e-12 * abs(v) <= highest).all():
+            break
+        highest = np.maximum(highest, v)
+        v, has_settled = backups.run(v, _turn(model), tolerance)
+        if has_settled:
+            return v
+        try:
+            policy = _best_choices(problem, v, choices, can_stop)
+        except Unbounded:
+            break
+    actions = np.where(policy.any(axis=1), policy.argmax(axis=1), model.n_actions)
+    v, _ = _improve(problem, actions, choices, can_stop)
+    return v
+
+
+def _best_choices(problem: Problem, v: np.ndarray, choices: np.ndarray, can_stop: np.ndarray) -> np.ndarray:
+    """A mask that is greedy for V. It keeps ties, so that a reward is felt from afar. At gamma = 1 it is proper."""
+    values = np.where(choices, problem.with_exploration(problem.q(v)), -np.inf)
+    best = values.max(axis=1, keepdims=True)
+    is_best = values >= best - 1e-14 * abs(best)
+    if problem.gamma < 1:
+        return is_best
+    return problem.one_hot(_proper_policy(problem, is_best, can_stop & (best[:, 0] <= 0)))
 
 
 def greedy_actions(model: Model, q: np.ndarray) -> np.ndarray:
@@ -117,7 +140,15 @@ def _quickest_best_actions(problem: Problem, v: np.ndarray, tolerance: np.ndarra
 
     step_costs = np.where(model.terminal[:, None], 0, -1.0 * model.allowed)
     shortest_path = replace(problem, model=replace(model, rewards=step_costs))
-    _, actions = _improve(shortest_path, _proper_policy(problem, best, can_stop), best, can_stop)
+    actions = _proper_policy(problem, best, can_stop)
+    if model.size <= linear.MAX_DENSE_NODES:
+        _, actions = _improve(shortest_path, actions, best, can_stop)
+    elif (best.sum(axis=1)[~can_stop] > 1).any():
+        minus_steps = _by_turns(shortest_path, problem.one_hot(actions), best, can_stop, TOLERANCE)
+        values = np.where(best, shortest_path.q(minus_steps), -np.inf)
+        is_quickest = values >= (1 + TOLERANCE) * values.max(axis=1, keepdims=True)
+        is_kept = can_stop | (is_quickest & problem.one_hot(actions)).any(axis=1)
+        actions = np.where(is_kept, actions, values.argmax(axis=1))
     stops = actions == model.n_actions
     return np.where(stops, idle_actions.argmax(axis=1), actions)
 
@@ -147,6 +178,7 @@ def _improve(
         if not improves.any() or key in tried:
             return v, actions
         tried.add(key)
+        progress.advance("iterations", 1)
         actions = np.where(improves, values.argmax(axis=1), actions)
 
 
@@ -190,32 +222,17 @@ def _proper_policy(problem: Problem, choices: np.ndarray, can_stop: np.ndarray) 
     transitions = model.transitions
     pair = np.repeat(np.arange(choices.size), np.diff(transitions.indptr))
     is_closer = distance[transitions.indices] < distance[pair // model.n_actions]
-    progress = np.bincount(pair, transitions.data * is_closer, choices.size).reshape(choices.shape)
-    return np.where(can_stop, model.n_actions, np.where(choices, progress, -1).argmax(axis=1))
+    p_closer = np.bincount(pair, transitions.data * is_closer, choices.size).reshape(choices.shape)
+    return np.where(can_stop, model.n_actions, np.where(choices, p_closer, -1).argmax(axis=1))
 
 
 def _initial_values(problem: Problem) -> np.ndarray:
     """Zero, or at gamma = 1 a proper policy's values: there, iterating from zero can converge too high."""
     if problem.gamma < 1:
         return np.zeros(problem.model.size)
-    policy_iteration(problem)  # refuses unbounded values, on which the iteration would never converge
+    auto(problem)  # refuses unbounded values, on which the iteration would never converge
     actions = _proper_policy(problem, problem.model.allowed, can_idle(problem))
     return problem.evaluate(problem.one_hot(actions))
-
-
-def _converge(problem: Problem, backup: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:
-    """Apply `backup` to V or Q until it no longer changes them."""
-    tolerance = max(TOLERANCE * (1 - problem.gamma), 4e-16)
-    for _ in range(MAX_ITERATIONS):
-        previous = values
-        values = backup(previous)
-        v = values if values.ndim == 1 else problem.v(values)
-        scale = np.maximum(abs(values), abs(v).max())
-        if (abs(values - previous) <= tolerance * scale).all():
-            return values
-    raise BatchqError(
-        f"the values had not settled after {MAX_ITERATIONS:,} iterations: use the method policy_iteration"
-    )
 
 
 def _rounding_error(problem: Problem, v: np.ndarray) -> np.ndarray:

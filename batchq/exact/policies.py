@@ -1,20 +1,23 @@
 """Exact policy evaluation, of many policies at a time."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from batchq.api.errors import BatchqError
-from batchq.exact import chains
+from batchq.exact import chains, horizons, progress
 from batchq.exact.model import Model
+from batchq.exact.nearby import StartValues
 from batchq.learners.bellman import Ties, greedy
 from batchq.learners.policy import as_distribution
 
-_BATCH_TRANSITIONS = 1_000_000  # in one joint chain
-_MAX_CACHED_POLICIES = 100_000
+_BATCH_TRANSITIONS = 500_000  # in one joint chain
+_BATCH_ENTRIES = 2**19  # of the tables that are made greedy at a time
+_MAX_CACHE_BYTES = 2**26
+_BYTES_AN_ITEM = 300  # that Python adds to a cached key and value
 
 
 class Policies:
@@ -24,7 +27,7 @@ class Policies:
         self.model, self.gamma, self.horizon = model, gamma, horizon
         self.count = len(policies)
         self.chain = model.chain(policies)
-        self.rewards = (policies * model.rewards).sum(axis=-1).ravel()
+        self.rewards = model.expected_rewards(policies).ravel()
         self.steps = np.tile((~model.terminal).astype(float), self.count)
         """The steps that it takes to leave each node: 1, or 0 if it is terminal."""
 
@@ -43,6 +46,9 @@ class Policies:
         return self._at_start(self._v)
 
     def p_terminated(self) -> np.ndarray:
+        if self.horizon is None:
+            probabilities = chains.hitting_probabilities(self.chain, self.steps == 0, self.count)
+            return self._at_start(probabilities.reshape(self.count, -1)).clip(0, 1)
         terminates_next = self.chain @ (1 - self.steps)
         return self._at_start(self._returns(terminates_next, 1, self.horizon)).clip(0, 1)
 
@@ -51,12 +57,14 @@ class Policies:
         limit = self.horizon or model.max_episode_steps
         if limit is None:
             resets = sparse.kron(sparse.eye_array(self.count), model.resets, "csr")
-            gains = chains.gains(self.chain + resets, self.rewards, self.steps)
+            gains = chains.gains(self.chain + resets, self.rewards, self.steps, self.count)
             return self._at_start(gains.reshape(self.count, -1))
         if model.restarts is not None:
             raise BatchqError(f"{model.name} has both its own restart and a step limit, so it has no exact reward_rate")
-        episode_return = self._at_start(self._returns(self.rewards, 1, limit))
-        episode_length = self._at_start(self._returns(self.steps, 1, limit))
+        starts = np.tile(model.start, self.count)
+        visits = horizons.total(self.chain.T.tocsr(), starts, np.ones(self.count), limit)
+        episode_return = (visits * self.rewards).reshape(self.count, -1).sum(axis=1)
+        episode_length = (visits * self.steps).reshape(self.count, -1).sum(axis=1)
         return episode_return / episode_length
 
     @cached_property
@@ -65,13 +73,11 @@ class Policies:
 
     def _returns(self, rewards: np.ndarray, gamma: float | np.ndarray, horizon: int | None) -> np.ndarray:
         """(policy, node): the expected discounted sum of `rewards`."""
-        gamma = np.repeat(np.broadcast_to(gamma, self.count), self.model.size)
+        gamma = np.broadcast_to(gamma, self.count)
         if horizon is None:
-            v = chains.values(self.chain, rewards, gamma, self.count)
+            v = chains.values(self.chain, rewards, gamma.repeat(self.model.size), self.count)
         else:
-            v = np.zeros(rewards.size)
-            for _ in range(horizon):
-                v = rewards + gamma * (self.chain @ v)
+            v = horizons.total(self.chain, rewards, gamma, horizon)
         return v.reshape(self.count, -1)
 
     def _at_start(self, values: np.ndarray) -> np.ndarray:
@@ -107,7 +113,7 @@ def from_array(model: Model, policy: Any, solved: bool = False) -> np.ndarray:
 def with_exploration(model: Model, policies: np.ndarray, epsilon: np.ndarray) -> np.ndarray:
     """The same policies, but acting at random with probability epsilon."""
     epsilon = epsilon[:, None, None]
-    return (1 - epsilon) * policies + epsilon * model.uniform
+    return (1 - epsilon) * policies + epsilon * model.uniform[: policies.shape[1]]
 
 
 class GreedyEvaluator:
@@ -123,12 +129,20 @@ class GreedyEvaluator:
         self.model, self.measure, self.horizon = model, measure, horizon
         self._ties: Ties = fields["ties"] if fields.get("ties") in ("first", "last") else "random"
         self._tie_weights = _tie_weights(model, fields.get("initial_policy"))
+        self._start_values = StartValues(model) if measure == "start_value" and horizon is None else None
         self._cache: dict[bytes, np.ndarray] = {}
 
     def __call__(self, tables: np.ndarray, gamma: np.ndarray, epsilon: np.ndarray) -> np.ndarray:
         """One result for each table, and NaN for a table that has diverged."""
+        size = max(1, _BATCH_ENTRIES // self.model.views.allowed.size)
+        batches = (slice(first, first + size) for first in range(0, len(tables), size))
+        return np.concatenate([self._of_tables(tables[batch], gamma[batch], epsilon[batch]) for batch in batches])
+
+    def _of_tables(self, tables: np.ndarray, gamma: np.ndarray, epsilon: np.ndarray) -> np.ndarray:
         model = self.model
-        q_by_view = tables[:, model.views.observed, : model.n_actions]
+        # With the actions outermost in memory, NumPy is quick to reduce over them.
+        by_action = tables[..., : model.n_actions].swapaxes(1, 2).take(model.views.observed, axis=2)
+        q_by_view = by_action.swapaxes(1, 2)
         masks = greedy(q_by_view, model.views.allowed, self._ties)
         keys = _cache_keys(masks, gamma, epsilon)
 
@@ -140,33 +154,52 @@ class GreedyEvaluator:
             batch = new[first : first + batch_size]
             values = self._evaluate(masks[batch], gamma[batch], epsilon[batch])
             cache.update(zip((keys[index] for index in batch), values, strict=True))
-        if len(cache) > _MAX_CACHED_POLICIES:
-            self._cache = {}
+            progress.advance("policies", len(batch))
+        progress.advance("policies", len(keys) - len(new))
 
         results = np.array([cache[key] for key in keys])
+        if len(cache) * (len(keys[0]) + results[0].nbytes + _BYTES_AN_ITEM) > _MAX_CACHE_BYTES:
+            self._cache = {}
         has_diverged = ~(q_by_view < np.inf).all(axis=(1, 2))
         results[has_diverged] = np.nan
         return results
 
     def _evaluate(self, masks: np.ndarray, gamma: np.ndarray, epsilon: np.ndarray) -> np.ndarray:
         """`masks` are the greedy actions: (table, view, action)."""
-        weights = masks * self._tie_weights
-        weights = np.where(weights.any(axis=-1, keepdims=True), weights, masks)
-        by_view = weights / weights.sum(axis=-1, keepdims=True)
-        by_node = with_exploration(self.model, by_view[:, self.model.views.of_node], epsilon)
-        return getattr(Policies(self.model, by_node, gamma, self.horizon), self.measure)()
+        if not (self._start_values and self._start_values.sizes):
+            return self._on_all_nodes(masks, gamma, epsilon)
+        values = np.empty(len(masks))
+        for index in range(len(masks)):
+            one = slice(index, index + 1)
+            value = self._start_values(partial(self._policies, masks[one], epsilon[one]), gamma[index])
+            values[one] = self._on_all_nodes(masks[one], gamma[one], epsilon[one]) if value is None else value
+        return values
+
+    def _on_all_nodes(self, masks: np.ndarray, gamma: np.ndarray, epsilon: np.ndarray) -> np.ndarray:
+        policies = self._policies(masks, epsilon, self.model.size)
+        return getattr(Policies(self.model, policies, gamma, self.horizon), self.measure)()
+
+    def _policies(self, masks: np.ndarray, epsilon: np.ndarray, n_nodes: int) -> np.ndarray:
+        """(table, node, action), for the first nodes."""
+        views = self.model.views.of_node[:n_nodes]
+        weights = masks.swapaxes(1, 2).take(views, axis=2).swapaxes(1, 2)
+        if self._tie_weights is not None:
+            weights = np.ascontiguousarray(weights)
+            preferred = weights * self._tie_weights[views]
+            weights = np.where(preferred.any(axis=-1, keepdims=True), preferred, weights)
+        return with_exploration(self.model, weights / weights.sum(axis=-1, keepdims=True), epsilon)
 
 
-def _tie_weights(model: Model, initial_policy: Any) -> np.ndarray:
-    """(view, action): how a learner's initial policy weights tied actions. All zero if it has none."""
+def _tie_weights(model: Model, initial_policy: Any) -> np.ndarray | None:
+    """(view, action): how a learner's initial policy weights tied actions, if it has one."""
     views = model.views
     if initial_policy is None:
-        return np.zeros(views.allowed.shape)
+        return None
     by_state = as_distribution(np.asarray(initial_policy), model.n_states, model.n_actions, views.observed)
     return by_state[views.observed]
 
 
 def _cache_keys(masks: np.ndarray, gamma: np.ndarray, epsilon: np.ndarray) -> list[bytes]:
-    mask_bytes = np.packbits(masks.reshape(len(masks), -1), axis=1)
+    mask_bytes = np.packbits(masks.swapaxes(1, 2).reshape(len(masks), -1), axis=1)
     number_bytes = np.column_stack([gamma, epsilon]).astype(float).view(np.uint8)
     return list(map(bytes, np.column_stack([mask_bytes, number_bytes])))

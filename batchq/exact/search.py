@@ -1,7 +1,7 @@
 """Building a world's model, outward from its start states."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -12,8 +12,10 @@ from scipy import sparse
 from batchq.api.chance import Chance
 from batchq.api.errors import BatchqError
 from batchq.api.world import Step, World
-from batchq.exact.model import Model
-from batchq.exact.outcomes import Nodes, Outcomes, join, take
+from batchq.exact import progress
+from batchq.exact.expansion import Expansion, Nodes, Rows
+from batchq.exact.model import Model, by_action
+from batchq.exact.outcomes import join, take
 from batchq.step.checked import CheckedWorld
 from batchq.step.enumerator import Enumerator, NotEnumerable
 from batchq.step.faults import Code, message
@@ -73,19 +75,19 @@ class _Dynamics:
     As a cache key, two are equal if their traced code is, and has no callback.
     """
 
-    def __init__(self, start: Outcomes, step: Outcomes, restart: Outcomes | None, any_state: Outcomes | None) -> None:
+    def __init__(self, start: Expansion, step: Expansion, restart: Expansion | None, any_state: Expansion | None) -> None:
         self.start, self.step, self.restart, self.any_state = start, step, restart, any_state
-        self._code = [(each.fingerprint, each.count) for each in (start, step, restart, any_state) if each]
+        self._code = [(each.fingerprint, each.arities) for each in (start, step, restart, any_state) if each]
 
     @classmethod
     def traced(cls, world: World, whole: bool) -> Self:
         state = jax.eval_shape(lambda world: CheckedWorld(world).start(Enumerator()), world)
         needs_every_state = whole and getattr(world, "starts_anywhere", False)
         return cls(
-            start=Outcomes.traced(world, _start, None),
-            step=Outcomes.traced(world, CheckedWorld.step, state),
-            restart=Outcomes.traced(world, _restart, state) if world.has_own_restart else None,
-            any_state=Outcomes.traced(world, _any_state, None) if needs_every_state else None,
+            start=Expansion(world, _start, None),
+            step=Expansion(world, CheckedWorld.step, state),
+            restart=Expansion(world, _restart, state) if world.has_own_restart else None,
+            any_state=Expansion(world, _any_state, None) if needs_every_state else None,
         )
 
     def __eq__(self, other: object) -> bool:
@@ -114,7 +116,7 @@ def _cached_model(dynamics: _Dynamics, world: World, max_episode_steps: int | No
 
 
 class _MatrixBuilder:
-    """Collects the entries of a sparse matrix, whose rows must come in order."""
+    """Collects the rows of a sparse matrix, which must come in order."""
 
     def __init__(self) -> None:
         self.size = 0
@@ -123,13 +125,12 @@ class _MatrixBuilder:
         self._columns = [np.zeros(0, np.int32)]
         self._values = [np.zeros(0)]
 
-    def add(self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> None:
-        distinct, lengths = np.unique(rows, return_counts=True)
-        self._rows.append(distinct)
-        self._row_lengths.append(lengths)
-        self._columns.append(columns)
-        self._values.append(values)
-        self.size += values.size
+    def add(self, indices: np.ndarray, rows: Rows) -> None:
+        self._rows.append(indices)
+        self._row_lengths.append(rows.lengths)
+        self._columns.append(rows.columns)
+        self._values.append(rows.probabilities)
+        self.size += rows.columns.size
 
     def build(self, height: int, width: int) -> sparse.csr_array:
         lengths = np.zeros(height + 1, np.int32)
@@ -147,7 +148,7 @@ class _Search:
     ) -> None:
         self._dynamics = dynamics
         self._world = CheckedWorld(world)
-        self._leaves = jax.device_put(jax.tree.leaves(world))
+        self.leaves = jax.device_put(jax.tree.leaves(world))
         self._max_episode_steps = max_episode_steps
         self._share_of_limits = share_of_limits
 
@@ -158,6 +159,7 @@ class _Search:
         self._transitions = _MatrixBuilder()
         self._restarts = _MatrixBuilder()
 
+    @progress.task("Building the model", "states")
     def run(self) -> Model:
         world, dynamics = self._world, self._dynamics
         starts = self._expand_start(dynamics.start)
@@ -179,6 +181,7 @@ class _Search:
             if dynamics.restart:
                 self._expand_restarts(dynamics.restart, level, n_nodes)
             n_nodes += level.terminal.size
+            progress.advance("states", level.terminal.size, total=len(self._node_of_key))
 
         nodes = join(levels)
         return Model(
@@ -188,14 +191,14 @@ class _Search:
             states=nodes.states,
             observed=nodes.observed,
             terminal=nodes.terminal,
-            allowed=nodes.allowed | nodes.terminal[:, None],
+            allowed=by_action(nodes.allowed | nodes.terminal[:, None]),
             transitions=self._transitions.build(n_nodes * world.n_actions, n_nodes),
-            rewards=np.concatenate(rewards),
+            rewards=by_action(np.concatenate(rewards)),
             start=starts.build(1, n_nodes).toarray()[0],
             restarts=self._restarts.build(n_nodes, n_nodes) if dynamics.restart else None,
         )
 
-    def _expand_start(self, start: Outcomes) -> _MatrixBuilder:
+    def _expand_start(self, start: Expansion) -> _MatrixBuilder:
         """Returns the one row of probabilities."""
         matrix = _MatrixBuilder()
         self._expand(start, states=None, actions=np.zeros(1, int), rows=np.zeros(1, int), matrix=matrix)
@@ -212,36 +215,37 @@ class _Search:
         self._raise_if_any(Code.REWARD, level, ~is_finite)
         return rewards
 
-    def _expand_restarts(self, restart: Outcomes, level: Nodes, first_node: int) -> None:
+    def _expand_restarts(self, restart: Expansion, level: Nodes, first_node: int) -> None:
         """With a step limit, an episode can end, and a restart follow, in any state."""
         node = np.flatnonzero(level.terminal | (self._max_episode_steps is not None))
         states = take(level.states, node)
         self._expand(restart, states, np.zeros_like(node), first_node + node, self._restarts)
 
     def _expand(
-        self, function: Outcomes, states: Any, actions: np.ndarray, rows: np.ndarray, matrix: _MatrixBuilder
+        self, function: Expansion, states: Any, actions: np.ndarray, rows: np.ndarray, matrix: _MatrixBuilder
     ) -> np.ndarray:
         """Fill in `rows` of a matrix, and add new nodes to the frontier. Returns the expected rewards."""
-        actions = actions.astype(np.int32)
-        rewards = np.zeros(actions.size)
-        for arrivals in function.arrivals(self._leaves, states, actions):
-            keys, example, inverse = np.unique(arrivals.key, return_index=True, return_inverse=True)
-            n_known = len(self._node_of_key)
-            nodes = self._number(keys)
-            matrix.add(rows[arrivals.row], nodes[inverse], arrivals.probability)
-            rewards[arrivals.rows] = arrivals.reward
-            self._check_limits(matrix)
+        rewards = np.zeros((actions.size, 2))
+        first = 0
+        for found in function.rows(self, states, actions):
+            batch = slice(first, first + found.lengths.size)
+            matrix.add(rows[batch], found)
+            rewards[batch] = found.rewards
+            self.check_limits(matrix.size)
+            first = batch.stop
+        expected, magnitude = rewards.T
+        # Rewards that cancel must give a true zero, which matters at gamma = 1.
+        return np.where(abs(expected) < 1e-14 * magnitude, 0, expected)
 
-            new = example[nodes >= n_known]
-            if new.size:
-                row, outcome = arrivals.row[new], arrivals.outcome[new]
-                self._add_to_frontier(function.successors(self._leaves, states, actions, row, outcome))
-        return rewards
-
-    def _number(self, keys: np.ndarray) -> np.ndarray:
-        """The node of each key. A new key gets the next number."""
-        nodes = self._node_of_key
-        return np.array([nodes.setdefault(key, len(nodes)) for key in keys.tolist()], np.int32)
+    def number(self, keys: np.ndarray, nodes_at: Callable[[np.ndarray], Nodes]) -> np.ndarray:
+        """The node of each key. A new key gets the next number, and joins the frontier."""
+        known = self._node_of_key
+        n_known = len(known)
+        nodes = np.array([known.setdefault(key, len(known)) for key in keys.tolist()], np.int32)
+        if len(known) > n_known:
+            self.check_limits(0)
+            self._add_to_frontier(nodes_at(np.flatnonzero(nodes >= n_known)))
+        return nodes
 
     def _add_to_frontier(self, nodes: Nodes) -> None:
         self._raise_if_any(Code.STATE, nodes, (nodes.observed < 0) | (nodes.observed >= self._world.n_states))
@@ -253,12 +257,12 @@ class _Search:
         if has_fault.any():
             raise BatchqError(message(code, nodes.observed[has_fault][0], self._world))
 
-    def _check_limits(self, matrix: _MatrixBuilder) -> None:
+    def check_limits(self, transitions: int) -> None:
         """Refuse as soon as the nodes found so far show that the model will be too large."""
         for count, limit, what in (
             (len(self._node_of_key), MAX_STATES, "reachable states"),
             (self._n_pairs * self._dynamics.step.count, MAX_OUTCOMES, "outcomes (states x actions x draws)"),
-            (matrix.size, MAX_TRANSITIONS, "distinct transitions"),
+            (transitions, MAX_TRANSITIONS, "distinct transitions"),
         ):
             if count > self._share_of_limits * limit:
                 raise NotEnumerable(f"it has at least {count:,} {what}, and the limit is {limit:,}")

@@ -11,7 +11,8 @@ from batchq.api.fields import probability, whole_number
 from batchq.api.world import World
 from batchq.exact import dead_ends, planning, search
 from batchq.exact.model import Model
-from batchq.exact.planning import Problem
+from batchq.exact.problem import Problem
+from batchq.exact.progress import advance, shown, task
 
 MAX_HORIZON = 1_000_000
 MAX_POLICY_ENTRIES = 500_000_000
@@ -67,7 +68,8 @@ def solve(
     epsilon: float = 0,
     *,
     horizon: int | None = None,
-    method: str = "policy_iteration",
+    method: str = "auto",
+    progress: bool = True,
 ) -> Solution:
     """The optimal values and policy, exactly, in float64.
 
@@ -76,7 +78,8 @@ def solve(
         gamma: the discount. At 1, the policy really ends the episode wherever a best policy can.
         epsilon: gives the best epsilon-greedy policy's values, which expected Sarsa converges to.
         horizon: counts only this many steps. The world's own step limit is not applied unless you give it here.
-        method: "policy_iteration", "value_iteration" or "q_value_iteration". All give the same answer.
+        method: "auto", "policy_iteration", "value_iteration" or "q_value_iteration". All give the same answer.
+        progress: whether a long solve shows a bar, on a terminal or in a notebook.
 
     >>> import batchq as bq
     >>> bq.solve(bq.worlds.Cliff(), gamma=1).start_value
@@ -87,7 +90,10 @@ def solve(
     gamma = probability("gamma", gamma)
     epsilon = probability("epsilon", epsilon)
     horizon = checked_horizon(horizon)
-    return solve_model(search.model(world, whole=True), gamma, epsilon, horizon, method, world)
+    with shown(progress):
+        model = search.model(world, whole=True)
+        with task("Solving", "iterations", horizon):
+            return solve_model(model, gamma, epsilon, horizon, method, world)
 
 
 def checked_horizon(horizon: object) -> int | None:
@@ -99,7 +105,7 @@ def solve_model(
     gamma: float,
     epsilon: float,
     horizon: int | None = None,
-    method: str = "policy_iteration",
+    method: str = "auto",
     world: World | None = None,
 ) -> Solution:
     """`solve`, for a model that is built already and arguments that are checked."""
@@ -111,7 +117,7 @@ def solve_model(
     else:
         optimum = _infinite_horizon(problem, method)
     return Solution(
-        q=model.by_state(np.where(model.allowed, optimum.q, -np.inf)),
+        q=np.ascontiguousarray(model.by_state(np.where(model.allowed, optimum.q, -np.inf))),
         v=model.by_state(np.where(optimum.is_dead_end, -np.inf, optimum.v)),
         policy=model.by_state(optimum.actions, unreached=0),
         start_value=float(model.start @ optimum.v),
@@ -169,10 +175,11 @@ def _finite_horizon(problem: Problem, horizon: int) -> _Optimum:
         v = problem.v(q)
         actions = planning.greedy_actions(model, q)
         policies[time] = model.by_state(actions, unreached=0)
+        advance("iterations", 1)
     return _Optimum(q, v, actions, policies)
 
 
-def best_reward_rate(world: World, epsilon: float = 0) -> float:
+def best_reward_rate(world: World, epsilon: float = 0, *, progress: bool = True) -> float:
     """The most reward per step that a policy can earn in the long run, if it sees the true state.
 
     Episodes follow one another, and the world's step limit is not applied.
@@ -180,25 +187,34 @@ def best_reward_rate(world: World, epsilon: float = 0) -> float:
     Args:
         world: any world whose draws can be enumerated.
         epsilon: gives the rate of the best epsilon-greedy policy.
+        progress: as in `solve`.
 
     >>> import batchq as bq
     >>> round(bq.best_reward_rate(bq.worlds.Trap()), 3)  # 97 in every three steps
     32.333
     """
     epsilon = probability("epsilon", epsilon)
-    model = search.model(world)
-    problem = Problem(model, 1, epsilon)
+    with shown(progress):
+        model = search.model(world)
+        with task("Solving", "iterations"):
+            return _best_rate(Problem(model, 1, epsilon))
+
+
+def _best_rate(problem: Problem) -> float:
+    """Relative value iteration: the rate lies between the least and the most that a backup adds to any node."""
+    model = problem.model
     live = ~model.terminal
     max_iterations = max(5000, 2 * 10**9 // (model.transitions.nnz + 20_000))
+    tolerance = 1e-10 * abs(model.rewards).max()
 
-    # Relative value iteration: the rate lies between the least and the most that a backup adds to any node.
     v = np.zeros(model.size)
     for _ in range(max_iterations):
         backed_up = problem.v(problem.q(v + model.resets @ v))
         added = (backed_up - v)[live]
-        if np.ptp(added) <= 1e-10 * abs(model.rewards).max():
+        if np.ptp(added) <= tolerance:
             return float(added.min() + added.max()) / 2
         v[live] += 0.8 * (added - added[0])  # a full step would never converge in a periodic world
+        advance("iterations", 1)
     raise BatchqError(
         f"the best reward rate of {model.name} lies between {added.min():.6g} and {added.max():.6g}, and did "
         "not settle: it differs from state to state, or the world mixes very slowly"

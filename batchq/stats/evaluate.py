@@ -15,6 +15,7 @@ from batchq.api.fields import Axis, probability
 from batchq.api.world import World
 from batchq.exact import policies, search
 from batchq.exact.model import Model
+from batchq.exact.progress import shown, task
 from batchq.exact.solve import Solution, checked_horizon
 from batchq.learners.exploration import FixedPolicy
 from batchq.step.program import check_role
@@ -25,7 +26,7 @@ from batchq.store.experiment import Experiment
 from batchq.store.layout import LABELS
 from batchq.sweeps.capacity import check_memory
 
-_RUNS_AT_ONCE = 4096
+_ENTRIES_AT_ONCE = 2**22  # of tables, or of the values that they are given
 
 
 class Evaluation:
@@ -35,8 +36,8 @@ class Evaluation:
     a DataArray over the runs.
     """
 
-    def __init__(self, compute: Callable[[str], np.ndarray | float | xr.DataArray]) -> None:
-        self._compute = functools.cache(compute)
+    def __init__(self, compute: Callable[[str], np.ndarray | float | xr.DataArray], progress: bool) -> None:
+        self._compute = functools.cache(shown(progress)(compute))
 
     @property
     def q(self) -> Any:
@@ -70,6 +71,8 @@ def evaluate(
     gamma: float | xr.DataArray | None = None,
     epsilon: float | xr.DataArray | None = None,
     horizon: int | None = None,
+    *,
+    progress: bool = True,
 ) -> Evaluation:
     """Solve the Bellman equation of a policy, for its `q`, `v`, `start_value`, `reward_rate` and `p_terminated`.
 
@@ -86,6 +89,7 @@ def evaluate(
         epsilon: how often a random action replaces the policy's. The default is a solution's own, and otherwise 0.
             It may be a coordinate too.
         horizon: counts only this many steps.
+        progress: whether a long computation shows a bar, on a terminal or in a notebook.
     """
     horizon = checked_horizon(horizon)
     if gamma is None:
@@ -93,7 +97,8 @@ def evaluate(
     if epsilon is None:
         epsilon = policy.epsilon if isinstance(policy, Solution) else 0
     if isinstance(policy, xr.Dataset):
-        return Evaluation(_GreedyPolicies.of(world, policy, gamma, epsilon, horizon).compute)
+        with shown(progress):
+            return Evaluation(_GreedyPolicies.of(world, policy, gamma, epsilon, horizon).compute, progress)
 
     if isinstance(policy, xr.DataArray) and {"state", "action"} <= set(policy.dims) and policy.name == "q":
         raise BatchqError("policy is a table of Q values: pass the whole result, as in result.sel(seed=0)")
@@ -105,7 +110,8 @@ def evaluate(
 
     gammas = np.array([probability("gamma", gamma)])
     epsilons = np.array([probability("epsilon", epsilon)])
-    model = search.model(world, whole=True)
+    with shown(progress):
+        model = search.model(world, whole=True)
     if isinstance(policy, FixedPolicy) and policy.policy is None:
         weights = model.uniform
     else:
@@ -114,10 +120,11 @@ def evaluate(
     batch_of_one = policies.Policies(model, policies.with_exploration(model, weights[None], epsilons), gammas, horizon)
 
     def compute(name: str) -> np.ndarray | float:
-        (value,) = getattr(batch_of_one, name)()
+        with task("Evaluating", "policies", 1):
+            (value,) = getattr(batch_of_one, name)()
         return value if value.ndim else float(value)
 
-    return Evaluation(compute)
+    return Evaluation(compute, progress)
 
 
 class _Group(NamedTuple):
@@ -179,12 +186,14 @@ class _GreedyPolicies:
         check_memory(self.runs.size, 16 * math.prod(shape))
 
         values = np.full((self.runs.size, *shape), np.nan)
-        for model, tie_rule, runs in self.groups:
-            evaluate_greedy = policies.GreedyEvaluator(model, name, self.horizon, tie_rule)
-            for part in np.array_split(runs, math.ceil(runs.size / _RUNS_AT_ONCE)):
-                found = evaluate_greedy(self.tables[part], self.gamma[part], self.epsilon[part])
-                unpadded = [slice(size) for size in found.shape[1:]]
-                values[part, *unpadded] = found  # type: ignore[index]
+        runs_at_once = math.ceil(_ENTRIES_AT_ONCE / max(self.tables[0].size, math.prod(shape)))
+        with task("Evaluating", "policies", self.runs.size):
+            for model, tie_rule, runs in self.groups:
+                evaluate_greedy = policies.GreedyEvaluator(model, name, self.horizon, tie_rule)
+                for part in np.array_split(runs, math.ceil(runs.size / runs_at_once)):
+                    found = evaluate_greedy(self.tables[part], self.gamma[part], self.epsilon[part])
+                    unpadded = [slice(size) for size in found.shape[1:]]
+                    values[part, *unpadded] = found  # type: ignore[index]
 
         coordinates: dict[Hashable, ArrayLike] = dict(self.runs.coords)
         for dim, size in zip(dims, shape, strict=True):

@@ -1,8 +1,8 @@
 """The `Chance` of the exact model: it is told the value of each draw, and says how likely that was."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,56 +20,70 @@ class NotEnumerable(BatchqError):
     """A world has no exact model, or one too large to build."""
 
 
+class Draw(NamedTuple):
+    """One call of a method of `Chance`."""
+
+    arities: list[int]
+    """How many values each of its entries can have, or 1 where that number is traced."""
+    probability: Array
+    """That they have the values that they were given."""
+    traced_arities: Array | None = None
+
+
 class Enumerator(Chance):
-    """`values` holds the value of each draw, in order. Without it, every draw gives 0.
+    """`values` holds a flat array for each draw, in order. Without it, every draw gives 0."""
 
-    Attributes:
-        probability: that the draws so far have these values.
-        arities: how many values each draw so far can have, or 1 where that number is traced.
-        traced_arities: the traced numbers, by the index of their draw.
-    """
-
-    def __init__(self, values: Array | None = None) -> None:
+    def __init__(self, values: Sequence[Array] | None = None) -> None:
         super().__init__()
         self._values = values
-        self.probability: float | Array = 1.0
-        self.arities: list[int] = []
-        self.traced_arities: dict[int, Array] = {}
+        self.draws: list[Draw] = []
 
-    def _next_values(self, shape: tuple[int, ...], arity: int) -> Array:
-        first = len(self.arities)
-        size = math.prod(shape)
-        if first + size > MAX_DRAWS:
+    @property
+    def arities(self) -> list[int]:
+        """Those of all the draws so far, end to end."""
+        return [arity for draw in self.draws for arity in draw.arities]
+
+    @property
+    def traced_arities(self) -> dict[int, Array]:
+        """The traced numbers, by their index in `arities`."""
+        traced: dict[int, Array] = {}
+        first = 0
+        for draw in self.draws:
+            if draw.traced_arities is not None:
+                traced.update(enumerate(draw.traced_arities, first))
+            first += len(draw.arities)
+        return traced
+
+    def _next_values(self, shape: tuple[int, ...]) -> Array:
+        if len(self.arities) + math.prod(shape) > MAX_DRAWS:
             raise NotEnumerable(f"it makes more than {MAX_DRAWS:,} draws at a time")
-        self.arities += [arity] * size
         if self._values is None:
             return jnp.zeros(shape, jnp.int32)
-        return self._values[first:][:size].reshape(shape)
+        return self._values[len(self.draws)].reshape(shape)
 
     def _bernoulli(self, p: Array, shape: tuple[int, ...]) -> Array:
-        value = self._next_values(shape, 2) == 1
+        value = self._next_values(shape) == 1
         p = jnp.where(p > 0, jnp.minimum(p, 1), 0)
-        self.probability *= jnp.prod(jnp.where(value, p, 1 - p))
+        self.draws.append(Draw([2] * value.size, jnp.prod(jnp.where(value, p, 1 - p))))
         return value
 
     def _integer(self, n: ArrayLike, shape: tuple[int, ...]) -> Array:
-        first = len(self.arities)
+        value = self._next_values(shape)
         is_traced = isinstance(n, jax.core.Tracer)
-        value = self._next_values(shape, 1 if is_traced else int(np.max(np.asarray(n))))
+        arity = 1 if is_traced else int(np.max(np.asarray(n)))
         n = jnp.broadcast_to(jnp.maximum(n, 1), shape)
-        if is_traced:
-            arities = jnp.where(self.probability > 0, n, 1).ravel()
-            self.traced_arities |= dict(enumerate(arities, first))
-        self.probability *= jnp.prod(jnp.where(value < n, 1 / n.astype(float), 0))
+        probability = jnp.prod(jnp.where(value < n, 1 / n.astype(float), 0))
+        self.draws.append(Draw([arity] * value.size, probability, n.ravel() if is_traced else None))
         return value
 
     def _categorical(self, probs: Array, shape: tuple[int, ...]) -> Array:
         size = probs.shape[-1]
-        value = self._next_values(shape, size)
+        value = self._next_values(shape)
         total = probs.sum(axis=-1)
         probs = jnp.broadcast_to(probs, (*shape, size))
         weight = jnp.take_along_axis(probs, value[..., None], axis=-1)[..., 0]
-        self.probability *= jnp.prod(jnp.where(total > 0, weight / total, value == size - 1))
+        probability = jnp.prod(jnp.where(total > 0, weight / total, value == size - 1))
+        self.draws.append(Draw([size] * value.size, probability))
         return value
 
     def _uniform(self, shape: tuple[int, ...]) -> Array:
