@@ -50,7 +50,7 @@ class Backups:
     def _back_up(self, v: np.ndarray) -> np.ndarray:
         """As `problem.v(problem.q(v))`, in fewer passes."""
         model, epsilon = self._problem.model, self._problem.epsilon
-        q = (model.transitions @ (self._problem.gamma * v)).reshape(self._rewards.shape)
+        q = model.times(self._problem.gamma * v).reshape(self._rewards.shape)
         q += self._rewards
         chosen = q if self._penalties is None else q + self._penalties
         v = functools.reduce(np.maximum, chosen.T) if model.n_actions <= _FEW_ACTIONS else chosen.max(axis=1)

@@ -10,7 +10,7 @@ from scipy.sparse import csgraph
 from batchq.api.errors import BatchqError
 from batchq.exact import linear
 
-_NEARLY_ONE = 1 - 1e-9  # a discount under which the most visited node is one that is visited often for ever
+_NEARLY_ONE = 1 - 1e-6  # a discount under which the most visited node is one that is visited often for ever
 
 
 def check_gamma(gamma: float | np.ndarray) -> None:
@@ -114,7 +114,7 @@ def _class_gains(
     backward = _scaled(chain, in_class).T.tocsr()
     backward.eliminate_zeros()
 
-    popularity = linear.fixed_point(_NEARLY_ONE * backward, in_class.astype(float), count)
+    popularity = linear.fixed_point(_NEARLY_ONE * backward, in_class.astype(float), count, roughly=True)
     order = np.lexsort([-popularity[nodes], members])
     _, firsts = np.unique(members[order], return_index=True)
     is_origin = np.zeros(classes.size, bool)

@@ -61,5 +61,6 @@ def _restricted(model: Model, kept: np.ndarray) -> Model:
         terminal=model.terminal | ~kept,
         allowed=model.allowed | ~kept[:, None],
         transitions=transitions,
+        factors=None,
         rewards=model.rewards * kept[:, None],
     )

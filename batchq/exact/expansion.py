@@ -46,6 +46,8 @@ class Rows(NamedTuple):
     probabilities: np.ndarray
     rewards: np.ndarray
     """(row, 2): the expected reward, and the expected size of its terms."""
+    factors: tuple[sparse.csr_array, sparse.csr_array] | None = None
+    """Two matrices whose product they are. Consecutive `Rows` may share the second."""
 
     def matrix(self) -> sparse.csr_array:
         starts = np.append(0, self.lengths.cumsum()).astype(np.int32)
@@ -138,10 +140,11 @@ def _joined(parts: Iterator[Rows], search: Search) -> Rows:
     kept = []
     size = 0
     for part in parts:
-        kept.append(part)
+        kept.append(part[:4])
         size += part.columns.size
         search.check_limits(size)
-    return Rows(*map(np.concatenate, zip(*kept, strict=True)))
+    lengths, columns, probabilities, rewards = map(np.concatenate, zip(*kept, strict=True))
+    return Rows(lengths, columns, probabilities, rewards)
 
 
 def _product(first: Rows, second: Rows) -> Iterator[Rows]:
@@ -151,8 +154,9 @@ def _product(first: Rows, second: Rows) -> Iterator[Rows]:
     terms_before = np.append(0, second.lengths[first.columns].cumsum())[left.indptr[:-1]]
     _, starts = np.unique(terms_before // _PRODUCT_TERMS, return_index=True)
     for start, stop in itertools.pairwise([*starts, first.lengths.size]):
-        product = left[start:stop] @ right
-        yield Rows(np.diff(product.indptr), product.indices, product.data, rewards[start:stop])
+        part = left[start:stop]
+        product = part @ right
+        yield Rows(np.diff(product.indptr), product.indices, product.data, rewards[start:stop], (part, right))
 
 
 def _apply(function: WorldFunction, structure: Any, leaves: list, inputs: tuple, chance: Chance) -> tuple[Nodes, Array]:

@@ -6,7 +6,7 @@ from scipy import sparse
 from batchq.exact import linear, progress, threads
 
 _SHORT = 1000  # terms that are simply added up
-_CHECK_EVERY = 64  # terms
+_ROUND = 120  # terms: a multiple of the short periods
 _DENSE_BATCH = 2**18  # entries of dense matrices that are squared at a time
 _MAX_DENSE_NODES = 2000
 _DENSE_SPEEDUP = 20  # of a multiplication in a dense product, over one in a sparse product
@@ -65,25 +65,39 @@ def _sparse_total(chain: sparse.csr_array, b: np.ndarray, gamma: float, horizon:
         b = b + gamma * (chain @ b)
         chain = chain @ chain
         gamma *= gamma
+    return x + _by_rounds(chain, b, gamma, horizon)
 
-    cost_of_doubling = b.size**3 * np.log2(horizon) / _DENSE_SPEEDUP / (chain.nnz + 4000)  # in terms
-    for done in range(1, horizon + 1):
-        x += b
+
+def _by_rounds(chain: sparse.csr_array, b: np.ndarray, gamma: float, horizon: int) -> np.ndarray:
+    """Once a round of terms repeats the one before it, or adds nothing, the rest is known."""
+    rounds, remainder = divmod(horizon, _ROUND)
+    x, b = _add_terms(chain, b, gamma, remainder)
+    discount = gamma**_ROUND
+    cost_of_doubling = b.size**3 * np.log2(horizon) / _DENSE_SPEEDUP / (chain.nnz + 4000) / _ROUND  # in rounds
+    for done in range(1, rounds + 1):
         previous = b
+        added, b = _add_terms(chain, b, gamma, _ROUND)
+        x += added
+        left = rounds - done
+        is_steady = abs(b - discount * previous) <= _ROUND * 2e-16 * abs(b)
+        is_negligible = left * _ROUND * np.maximum(abs(b), abs(previous)) <= 1e-14 * abs(x)
+        if (is_steady | is_negligible).all():
+            return x + discount * added * _geometric_sum(discount, left)
+        if b.size <= _MAX_DENSE_NODES and cost_of_doubling < min(left, 8 * done):
+            return x + _dense_total(chain, b, np.array([gamma]), left * _ROUND)
+    return x
+
+
+def _add_terms(chain: sparse.csr_array, b: np.ndarray, gamma: float, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Their sum, and the next term."""
+    x = np.zeros(b.size)
+    for _ in range(count):
+        x += b
         b = chain @ b
         if gamma < 1:
             b *= gamma
-        left = horizon - done
-        if done % _CHECK_EVERY or not left:
-            continue
         progress.advance()
-        is_steady = abs(b - gamma * previous) <= 4e-16 * abs(b)
-        is_negligible = left * abs(b) <= 1e-14 * abs(x)
-        if (is_steady | is_negligible).all():
-            return x + b * _geometric_sum(gamma, left)
-        if b.size <= _MAX_DENSE_NODES and cost_of_doubling < min(left, 8 * done):
-            return x + _dense_total(chain, b, np.array([gamma]), left)
-    return x
+    return x, b
 
 
 def _geometric_sum(gamma: float, terms: int) -> float:

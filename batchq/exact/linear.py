@@ -17,25 +17,25 @@ MAX_DENSE_NODES = 64  # up to which a system is solved as a dense matrix
 _DENSE_BATCH = 2**20  # entries of dense matrices that are solved at a time
 _MAX_HUBS = 32
 _NARROW = 200  # a front of this many nodes is always cheap to eliminate
-_QUICK_NODES = 2000  # up to which no elimination takes long
-_TOLERANCE = 2e-15  # of an equation's residual, relative to its terms
+_QUICK_NODES = 2500  # up to which no elimination takes long
+_ROUNDING = 2e-15  # of an equation, relative to its terms
 _KRYLOV_SIZE = 20
-_CYCLES = 5  # of that many iterations, in a round
-_MAX_ROUNDS = 50
+_CYCLES = 3  # of that many iterations, in a round
+_MAX_ROUNDS = 100
 
 Solver = Callable[[np.ndarray], np.ndarray]
 """Gives x for a b."""
 
 
 @threads.one_blas_thread()
-def fixed_point(matrix: sparse.csr_array, b: np.ndarray, count: int = 1) -> np.ndarray:
+def fixed_point(matrix: sparse.csr_array, b: np.ndarray, count: int = 1, roughly: bool = False) -> np.ndarray:
     """`matrix` is F. It may be `count` systems of one size, along its diagonal.
 
-    Each is solved by itself, so that its bits do not depend on the others.
+    Each is solved by itself, so that its bits do not depend on the others. `roughly` ends an iteration early.
     """
     size = b.size // count
     is_dense = size <= MAX_DENSE_NODES
-    solve = _solve_dense if is_dense else _solve_sparse
+    solve = _solve_dense if is_dense else functools.partial(_solve_sparse, roughly=roughly)
     step = size * (_DENSE_BATCH // size**2) if is_dense else size
     x = np.empty(b.size)
     for first in range(0, b.size, step):
@@ -67,12 +67,12 @@ def _solve_dense(matrices: sparse.csr_array, b: np.ndarray) -> np.ndarray:
         return np.linalg.solve(a, b).ravel()
 
 
-def _solve_sparse(matrix: sparse.csr_array, b: np.ndarray) -> np.ndarray:
+def _solve_sparse(matrix: sparse.csr_array, b: np.ndarray, roughly: bool) -> np.ndarray:
     """Elimination suits a chain or a map. It would fill in a well-mixed system, on which iteration is quick."""
     if not b.any():
         return np.zeros(b.size)
     system = _identity_minus(matrix)
-    if not _is_thin(system) and (x := _iterate(system, b)) is not None:
+    if not _is_thin(system) and (x := _iterate(system, b, roughly)) is not None:
         return x
     return _factorize(system)(b)
 
@@ -152,10 +152,10 @@ def _lu(system: sparse.csr_array) -> Solver:
     return lambda b: factors.solve(b, trans="T")
 
 
-def _iterate(system: sparse.csr_array, b: np.ndarray) -> np.ndarray | None:
+def _iterate(system: sparse.csr_array, b: np.ndarray, roughly: bool) -> np.ndarray | None:
     """Iterative refinement with GCROT, a restarted GMRES that keeps the slow directions. None if it stalls."""
     magnitudes = abs(system)
-    rounding = _TOLERANCE * np.sqrt(np.diff(system.indptr))
+    rounding = _ROUNDING * np.sqrt(np.diff(system.indptr))
     x = np.zeros(b.size)
     slow_directions: list = []
     preconditioner = None
@@ -180,6 +180,8 @@ def _iterate(system: sparse.csr_array, b: np.ndarray) -> np.ndarray | None:
         x += scale * correction
         if not np.isfinite(x).all():
             return None
+        if roughly:
+            return x
         if not is_unfinished:
             slow_directions.clear()
         elif preconditioner is None:

@@ -49,6 +49,8 @@ class Model:
     """The probability of starting at each node."""
     restarts: sparse.csr_array | None
     """(node, first node of the next episode), or None if episodes start as the first one does."""
+    factors: tuple[sparse.csr_array, sparse.csr_array] | None = None
+    """Two matrices whose product is `transitions`, if they have far fewer entries."""
 
     @property
     def size(self) -> int:
@@ -92,9 +94,16 @@ class Model:
             return terminal @ sparse.csr_array(self.start[None])
         return self.restarts.multiply(terminal)
 
+    def times(self, x: np.ndarray) -> np.ndarray:
+        """`transitions @ x`, in the quickest way."""
+        if self.factors is None:
+            return self.transitions @ x
+        first, second = self.factors
+        return first @ (second @ x)
+
     def expected_next(self, v: np.ndarray) -> np.ndarray:
         """E[v(next node) | node, action]. `v` may have leading axes."""
-        expected = (self.transitions @ v.T).T.reshape(*v.shape, self.n_actions)
+        expected = self.times(v.T).T.reshape(*v.shape, self.n_actions)
         return by_action(expected) if v.ndim == 1 else expected
 
     def expected_rewards(self, policies: np.ndarray) -> np.ndarray:

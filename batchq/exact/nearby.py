@@ -14,7 +14,7 @@ from batchq.exact import chains, linear
 from batchq.exact.model import Model
 
 _FIRST_SIZE = 1024  # nodes
-_GROWTH = 3
+_MAX_GAMMA = 1 - 1e-6
 _ACCURACY = 1e-12  # relative
 
 
@@ -28,31 +28,36 @@ class _Rewards(NamedTuple):
     """For each node, the fewest steps to an exception."""
 
 
-class StartValues:
-    """`sizes` are the numbers of nodes that it tries. A small world has none."""
+class _Estimate(NamedTuple):
+    value: float
+    error: float
+    """A bound."""
+    allowed_error: float
+    p_exit: float
+    """The discounted probability of going beyond the nodes."""
 
+
+class StartValues:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self.sizes = []
-        size = max(_FIRST_SIZE, _GROWTH * int(np.flatnonzero(model.start)[-1]))
-        while _GROWTH * size <= model.size:
-            self.sizes.append(size)
-            size *= _GROWTH
+        self._first_size = max(_FIRST_SIZE, 3 * int(np.flatnonzero(model.start)[-1]))
+        self.is_worth_trying = 3 * self._first_size <= model.size
 
     def __call__(self, policy_at: Callable[[int], np.ndarray], gamma: float) -> float | None:
-        """`policy_at(n)` is (1, node, action), for the first n nodes. None if it takes all nodes to tell."""
-        if gamma > 1 - 1e-6:
-            return None
-        for size in self.sizes:
-            value, error, magnitude = self._within(policy_at(size), gamma)
-            if error <= _ACCURACY * magnitude:
+        """`policy_at(n)` is (1, node, action), for the first n nodes. None if it takes most nodes to tell."""
+        size = float(self._first_size)
+        while gamma < _MAX_GAMMA and 2 * size <= self._model.size:
+            value, error, allowed_error, p_exit = self._within(policy_at(int(size)), gamma)
+            if error <= allowed_error:
                 return value
-            if not error < magnitude:  # the policy goes far, or the world is well mixed
-                return None
+            if not allowed_error:  # no reward is near
+                break
+            # On a map, the logarithm of `p_exit` goes as the square root of the size.
+            radius = 1 + np.log(allowed_error / error) / np.log(p_exit)
+            size *= 1.25 * radius**2
         return None
 
-    def _within(self, policy: np.ndarray, gamma: float) -> tuple[float, float, float]:
-        """The value, a bound on its error, and the expected discounted sum of the rewards' sizes."""
+    def _within(self, policy: np.ndarray, gamma: float) -> _Estimate:
         model, size = self._model, policy.shape[1]
         backward = (gamma * model.chain(policy)).T.tocsr()
         visits = linear.fixed_point(backward[:size], model.start[:size])
@@ -63,7 +68,7 @@ class StartValues:
         usual, deviation, distance = self._rewards
         value = (visits * rewards).sum() + exits.sum() * usual / (1 - gamma)
         error = (exits[beyond] * gamma ** distance[size + beyond]).sum() * deviation / (1 - gamma)
-        return value, error, (visits * abs(rewards)).sum()
+        return _Estimate(value, error, _ACCURACY * (visits * abs(rewards)).sum(), exits.sum())
 
     @cached_property
     def _rewards(self) -> _Rewards:

@@ -72,8 +72,11 @@ METHODS = {
 
 
 def _turn(model: Model) -> int:
-    """The number of backups that cost about as much as two evaluations."""
-    return 100 + int(2 * model.size**0.5)
+    """The number of backups that cost about as much as two evaluations, counted in entries of a matrix."""
+    backup = sum(matrix.nnz for matrix in model.factors or [model.transitions]) + 2 * model.allowed.size
+    elimination = model.size * (1000 + 20 * model.size**0.5)
+    iteration = 100 * model.transitions.nnz / model.n_actions
+    return max(10, int(2 * max(elimination, iteration) / backup))
 
 
 def _by_turns(

@@ -166,7 +166,7 @@ class GreedyEvaluator:
 
     def _evaluate(self, masks: np.ndarray, gamma: np.ndarray, epsilon: np.ndarray) -> np.ndarray:
         """`masks` are the greedy actions: (table, view, action)."""
-        if not (self._start_values and self._start_values.sizes):
+        if not (self._start_values and self._start_values.is_worth_trying):
             return self._on_all_nodes(masks, gamma, epsilon)
         values = np.empty(len(masks))
         for index in range(len(masks)):

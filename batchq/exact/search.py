@@ -7,13 +7,13 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from scipy import sparse
 
 from batchq.api.chance import Chance
 from batchq.api.errors import BatchqError
 from batchq.api.world import Step, World
 from batchq.exact import progress
-from batchq.exact.expansion import Expansion, Nodes, Rows
+from batchq.exact.expansion import Expansion, Nodes
+from batchq.exact.matrices import TransitionsBuilder
 from batchq.exact.model import Model, by_action
 from batchq.exact.outcomes import join, take
 from batchq.step.checked import CheckedWorld
@@ -115,31 +115,6 @@ def _cached_model(dynamics: _Dynamics, world: World, max_episode_steps: int | No
     return _Search(dynamics, world, max_episode_steps).run()
 
 
-class _MatrixBuilder:
-    """Collects the rows of a sparse matrix, which must come in order."""
-
-    def __init__(self) -> None:
-        self.size = 0
-        self._rows = [np.zeros(0, int)]
-        self._row_lengths = [np.zeros(0, int)]
-        self._columns = [np.zeros(0, np.int32)]
-        self._values = [np.zeros(0)]
-
-    def add(self, indices: np.ndarray, rows: Rows) -> None:
-        self._rows.append(indices)
-        self._row_lengths.append(rows.lengths)
-        self._columns.append(rows.columns)
-        self._values.append(rows.probabilities)
-        self.size += rows.columns.size
-
-    def build(self, height: int, width: int) -> sparse.csr_array:
-        lengths = np.zeros(height + 1, np.int32)
-        lengths[np.concatenate(self._rows) + 1] = np.concatenate(self._row_lengths)
-        row_starts = np.cumsum(lengths, dtype=np.int32)
-        values, columns = np.concatenate(self._values), np.concatenate(self._columns)
-        return sparse.csr_array((values, columns, row_starts), shape=(height, width))
-
-
 class _Search:
     """Breadth-first search: each level expands the nodes that the one before it found."""
 
@@ -156,8 +131,8 @@ class _Search:
         self._frontier: list[Nodes] = []
         self._n_pairs = 0
         """The allowed pairs of node and action that have been found."""
-        self._transitions = _MatrixBuilder()
-        self._restarts = _MatrixBuilder()
+        self._transitions = TransitionsBuilder()
+        self._restarts = TransitionsBuilder()
 
     @progress.task("Building the model", "states")
     def run(self) -> Model:
@@ -196,11 +171,12 @@ class _Search:
             rewards=by_action(np.concatenate(rewards)),
             start=starts.build(1, n_nodes).toarray()[0],
             restarts=self._restarts.build(n_nodes, n_nodes) if dynamics.restart else None,
+            factors=self._transitions.factors(n_nodes * world.n_actions, n_nodes),
         )
 
-    def _expand_start(self, start: Expansion) -> _MatrixBuilder:
+    def _expand_start(self, start: Expansion) -> TransitionsBuilder:
         """Returns the one row of probabilities."""
-        matrix = _MatrixBuilder()
+        matrix = TransitionsBuilder()
         self._expand(start, states=None, actions=np.zeros(1, int), rows=np.zeros(1, int), matrix=matrix)
         return matrix
 
@@ -222,7 +198,7 @@ class _Search:
         self._expand(restart, states, np.zeros_like(node), first_node + node, self._restarts)
 
     def _expand(
-        self, function: Expansion, states: Any, actions: np.ndarray, rows: np.ndarray, matrix: _MatrixBuilder
+        self, function: Expansion, states: Any, actions: np.ndarray, rows: np.ndarray, matrix: TransitionsBuilder
     ) -> np.ndarray:
         """Fill in `rows` of a matrix, and add new nodes to the frontier. Returns the expected rewards."""
         rewards = np.zeros((actions.size, 2))
