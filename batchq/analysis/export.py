@@ -1,14 +1,20 @@
 """A result as a tidy table, for R or a spreadsheet."""
 
+import csv
 import os
+from collections.abc import Hashable, Iterator
 
+import numpy as np
 import xarray as xr
 
 from batchq.stats.curves import UNITS
 from batchq.stats.metrics import scores
 from batchq.store import netcdf
 from batchq.store.files import Destination
+from batchq.store.layout import slabs
 from batchq.store.loading import unfinished
+
+_BYTES_A_FIELD = 100  # as a Python string
 
 
 def to_csv(result: xr.Dataset, out: str | os.PathLike, *, curves: bool = False, overwrite: bool = False) -> None:
@@ -38,13 +44,42 @@ def to_csv(result: xr.Dataset, out: str | os.PathLike, *, curves: bool = False, 
             values = scores(result, name)
             data[name] = values if "seed" in dims else values.squeeze("seed")
 
-    frame = data.to_dataframe(dims).reset_index() if dims else data.expand_dims("row").to_dataframe()
-    coordinates = [name for name in frame if name not in data.data_vars]
-    frame = frame[[*coordinates, *data.data_vars]].copy()
-    for name in frame:
-        if frame[name].dtype.kind not in "biuf":
-            frame[name] = frame[name].map(_escaped)
-    destination.write(frame.rename(columns=_escaped).to_csv(index=False).encode("utf-8"))
+    other_coordinates = [name for name in data.coords if name not in dims]
+    names = [*dims, *other_coordinates, *data.data_vars]
+    with destination.temporary_file() as path, path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator=os.linesep)
+        writer.writerow(map(_escaped, names))
+        for rows in _rows([data[name].variable for name in names], {dim: result.sizes[dim] for dim in dims}):
+            writer.writerows(rows)
+
+
+def _rows(columns: list[xr.Variable], sizes: dict[Hashable, int]) -> Iterator[Iterator[tuple]]:
+    """Some at a time, so that neither the result nor its text has to fit in memory."""
+    if not all(sizes.values()):
+        return
+    for slab in slabs(list(sizes.values()), _BYTES_A_FIELD * len(columns)):
+        part = dict(zip(sizes, slab, strict=True))
+        shape = {dim: len(range(sizes[dim])[part[dim]]) for dim in sizes}
+        fields = []
+        for column in columns:
+            values = column.isel(part, missing_dims="ignore")
+            text = xr.Variable(values.dims, _text(values.values))  # before it is repeated for each row
+            fields.append(text.set_dims(shape).values.ravel().tolist())
+        yield zip(*fields, strict=True)
+
+
+def _text(values: np.ndarray) -> np.ndarray:
+    """Numbers get the fewest digits that read back the same, and NaN is left empty."""
+    if values.dtype.kind not in "biuf":
+        text = list(map(_escaped, values.ravel().tolist()))
+    elif values.dtype == np.float32:
+        text = values.ravel().astype(str).tolist()
+    else:
+        text = list(map(str, values.ravel().tolist()))
+    fields = np.array(text, object).reshape(values.shape)
+    if values.dtype.kind == "f":
+        fields[np.isnan(values)] = ""
+    return fields
 
 
 def _escaped(label: object) -> str:
