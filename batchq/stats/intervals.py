@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,9 +91,12 @@ def _percentile_bounds(rows: np.ndarray, levels: np.ndarray, statistic: Callable
     return np.quantile(resampled, levels, axis=0)
 
 
+@lru_cache(maxsize=2)  # a report asks for the same ones a dozen times
 def resampling_weights(seeds: int) -> np.ndarray:
     """(resample, seed): each seed's share of each resample. They are the same on every call."""
-    return np.random.default_rng(0).multinomial(seeds, np.full(seeds, 1 / seeds), RESAMPLES) / seeds
+    weights = np.random.default_rng(0).multinomial(seeds, np.full(seeds, 1 / seeds), RESAMPLES) / seeds
+    weights.flags.writeable = False
+    return weights
 
 
 def tolerance_interval(values: xr.DataArray | ArrayLike, coverage: float = 0.9, confidence: float = 0.95) -> Interval:
