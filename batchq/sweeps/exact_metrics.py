@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from batchq.exact.model import Model
     from batchq.sweeps.grid import CellGroup
 
+_ROUNDING = 1e-11  # the relative error of an exact value, below which a regret is 0
+
 Reader = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """`read(tables, cells)` gives a number for each table. `cells` count within the variant."""
 
@@ -175,7 +177,12 @@ class Regret(PolicyValue):
 
         value = super().reader(cells)
         optimum = np.array(list(map(best, cells.models, self._gammas(cells))))
-        return lambda tables, positions: np.maximum(optimum[positions] - value(tables, positions), 0)
+
+        def read(tables: np.ndarray, positions: np.ndarray) -> np.ndarray:
+            regret = optimum[positions] - value(tables, positions)
+            return np.where(regret <= _ROUNDING * abs(optimum[positions]), 0, regret)
+
+        return read
 
     def scoring(self, name: str) -> Scoring:
         return _scoring("regret", name, by_own_gamma=self.gamma is None)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from batchq.api.scoring import STANDARD
 from batchq.step.threefry import key_of
 from batchq.store.base import SavedRuns
 from batchq.store.block import Block
@@ -23,6 +24,7 @@ ROUND_RUNS = 16  # for each variant and thread
 MAX_SAMPLE_RUNS, MAX_SAMPLE_BYTES = 4096, 2**25
 # These follow from the other variables, and in runs of format version 1 they are estimates.
 _DERIVED = ("diverged", "window_episodes", "window_steps")
+_EXACT = tuple(str(STANDARD[name].long_name) for name in ("q_error", "policy_value", "regret"))
 log = logging.getLogger("batchq")
 
 ByVariant = list[tuple[Variant, Block]]
@@ -181,6 +183,8 @@ def disagreement(first: Block, second: Block, columns: dict[str, Column]) -> tup
     for name in names if are_finished else [name for name in names if columns[name].is_curve]:
         ours, theirs = (columns[name].fitted(block.variables[name], len(block)) for block in (first, second))
         is_same = _is_same(name, columns[name], ours, theirs)
+        if str(columns[name].attributes.get("long_name")).startswith(_EXACT):
+            is_same |= np.isclose(ours, theirs, rtol=0, atol=_exact_tolerance(first))
         if not are_finished:
             is_closed = first.closed_windows() & second.closed_windows()
             is_same = is_same.reshape(*is_closed.shape, -1).all(axis=2) | ~is_closed
@@ -196,6 +200,12 @@ def _is_same(name: str, column: Column, ours: np.ndarray, theirs: np.ndarray) ->
     if column.attributes.get("over_windows") == "last":  # an exact recorder's last digits depend on the machine's BLAS
         is_same |= np.isclose(ours, theirs, rtol=1e-9, atol=1e-12)
     return np.asarray(is_same)
+
+
+def _exact_tolerance(block: Block) -> np.ndarray:
+    """(run, 1). An exact curve is a difference of values, which have ten digits and may be worth a thousand steps."""
+    rewards = np.nan_to_num(block.variables.get("reward", 0.0), posinf=0, neginf=0)
+    return 1e-7 * abs(np.atleast_2d(rewards)).max(axis=1, keepdims=True)
 
 
 def _finished_blocks(saved: SavedRuns) -> Iterator[Block]:
