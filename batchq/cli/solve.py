@@ -48,7 +48,9 @@ def command(
         gammas = [gammas]
     method = method.lower().replace("-", "_")
     for index, discount in enumerate(gammas):
-        solution = bq.solve(the_world, discount, parse("epsilon", epsilon), horizon=steps, method=method, progress=progress)
+        solution = bq.solve(
+            the_world, discount, parse("epsilon", epsilon), horizon=steps, method=method, progress=progress
+        )
         if index:
             print()
         _print_solution(the_world, solution, all_states)

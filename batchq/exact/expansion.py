@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import Array
 from scipy import sparse
 
@@ -131,7 +132,7 @@ def _gathered(batches: Iterator[Arrivals]) -> Iterator[Arrivals]:
             group = []
             n_keys = 0
         group.append(batch)
-        n_keys += np.count_nonzero(np.diff(np.sort(batch.key))) + 1
+        n_keys += pd.unique(batch.key).size
     if group:
         yield Arrivals.joined(group)
 

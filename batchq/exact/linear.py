@@ -17,7 +17,7 @@ MAX_DENSE_NODES = 64  # up to which a system is solved as a dense matrix
 _DENSE_BATCH = 2**20  # entries of dense matrices that are solved at a time
 _MAX_HUBS = 32
 _NARROW = 200  # a front of this many nodes is always cheap to eliminate
-_QUICK_NODES = 2500  # up to which no elimination takes long
+_QUICK_NODES = 50_000  # up to which a thin system is eliminated in a moment
 _ROUNDING = 2e-15  # of an equation, relative to its terms
 _KRYLOV_SIZE = 20
 _CYCLES = 3  # of that many iterations, in a round
@@ -72,9 +72,13 @@ def _solve_sparse(matrix: sparse.csr_array, b: np.ndarray, roughly: bool) -> np.
     if not b.any():
         return np.zeros(b.size)
     system = _identity_minus(matrix)
-    if not _is_thin(system) and (x := _iterate(system, b, roughly)) is not None:
+    is_thin = _is_thin(system)
+    if is_thin and b.size <= _QUICK_NODES:
+        return _factorize(system)(b)
+    if not is_thin and (x := _iterate(system, b, roughly)) is not None:
         return x
-    return _factorize(system)(b)
+    # The factors must not leave the thread that made them: SciPy would never free them.
+    return threads.interruptibly(lambda: _factorize(system)(b))
 
 
 def _identity_minus(matrix: sparse.csr_array) -> sparse.csr_array:
@@ -134,17 +138,15 @@ def _factorize(system: sparse.csr_array) -> Solver:
 
 def _lu(system: sparse.csr_array) -> Solver:
     """The diagonal dominates, so it is safe to pivot on, and the order can be chosen for little fill."""
-    factorize = functools.partial(
-        linalg.splu,
-        system.T,  # by columns, as SuperLU wants it
-        permc_spec="MMD_AT_PLUS_A",
-        diag_pivot_thresh=0,
-        relax=1,
-        panel_size=1 if system.shape[0] < 50_000 else 8,
-        options={"SymmetricMode": True},
-    )
     try:
-        factors = factorize() if system.shape[0] <= _QUICK_NODES else threads.interruptibly(factorize)
+        factors = linalg.splu(
+            system.T,  # by columns, as SuperLU wants it
+            permc_spec="MMD_AT_PLUS_A",
+            diag_pivot_thresh=0,
+            relax=1,
+            panel_size=1 if system.shape[0] <= _QUICK_NODES else 8,
+            options={"SymmetricMode": True},
+        )
     except RuntimeError as error:
         if "singular" not in str(error):
             raise

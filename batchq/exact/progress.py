@@ -37,12 +37,7 @@ def task(title: str, unit: str, total: int | None = None) -> Iterator[None]:
             _bar.reset(token)
 
 
-def advance(unit: str | None = None, count: int = 0, total: int | None = None) -> None:
+def advance(unit: str | None = None, count: int = 0) -> None:
     """Add to the count, if the bar is in this unit. In any case its clock goes on."""
-    bar = _bar.get()
-    if bar is None:
-        return
-    is_counted = bar.unit == f" {unit}"
-    if is_counted and total is not None:
-        bar.total = total
-    bar.update(count if is_counted else 0)
+    if (bar := _bar.get()) is not None:
+        bar.update(count if bar.unit == f" {unit}" else 0)

@@ -75,7 +75,9 @@ class _Dynamics:
     As a cache key, two are equal if their traced code is, and has no callback.
     """
 
-    def __init__(self, start: Expansion, step: Expansion, restart: Expansion | None, any_state: Expansion | None) -> None:
+    def __init__(
+        self, start: Expansion, step: Expansion, restart: Expansion | None, any_state: Expansion | None
+    ) -> None:
         self.start, self.step, self.restart, self.any_state = start, step, restart, any_state
         self._code = [(each.fingerprint, each.arities) for each in (start, step, restart, any_state) if each]
 
@@ -156,7 +158,7 @@ class _Search:
             if dynamics.restart:
                 self._expand_restarts(dynamics.restart, level, n_nodes)
             n_nodes += level.terminal.size
-            progress.advance("states", level.terminal.size, total=len(self._node_of_key))
+            progress.advance("states", level.terminal.size)
 
         nodes = join(levels)
         return Model(

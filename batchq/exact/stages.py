@@ -75,7 +75,7 @@ def _cuts(graph: "_Graph", counts: list[int]) -> list[int]:
     cuts: list[int] = []
     for cut, count in enumerate(counts):
         so_far = math.prod(counts[cuts[-1] if cuts else 0 : cut])
-        is_worth_it = so_far >= _MIN_STAGE or count >= _MIN_OUTCOMES
+        is_worth_it = so_far >= _MIN_STAGE or so_far * count >= _MIN_OUTCOMES
         if is_worth_it and math.prod(counts[cut:]) >= _MIN_REST and graph.can_cut(cut):
             cuts.append(cut)
     return cuts

@@ -32,7 +32,7 @@ class Dice(bq.World):
 
 
 def smaller(world):
-    """The memory track's full model takes half a minute to build."""
+    """The memory track's full model takes seconds, and a gigabyte."""
     return world.replace(size=5) if isinstance(world, bq.worlds.MarkedTrack) else world
 
 

@@ -1,5 +1,7 @@
 """Exact answers inside a sweep, and for a sweep's result."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from examples import Conveyor, Corridor, Scribe
@@ -7,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import batchq as bq
 from batchq.learners import TD0, ExpectedSarsa, QLearning
+from batchq.store import saved
+from batchq.sweeps.reruns import disagreement
 from batchq.worlds import Cliff, MarkedTrack, Track
 
 ALL = ["q_error", "policy_value", "regret"]
@@ -97,3 +101,21 @@ def test_a_sweep_s_step_limit_brings_in_the_states_that_only_a_restart_reaches()
 
     result = bq.sweep(Moving(), QLearning(alpha=0, gamma=0.5), seeds=1, steps=1, max_episode_steps=2, record="q_error")
     assert result.q_error == pytest.approx(4)
+
+
+def test_a_small_regret_may_differ_in_the_last_digits_of_the_values_behind_it(tmp_path):
+    bq.sweep(Track(), QLearning(gamma=0.999), seeds=2, steps=100, record=["regret"], out=tmp_path / "a.nc")
+    stored = saved.of_result(tmp_path / "a.nc")
+    (block,) = stored.blocks()
+
+    def with_regret(regret):
+        return replace(block, variables=block.variables | {"regret": np.full((2, 100), regret)})
+
+    assert not disagreement(with_regret(1e-4), with_regret(1e-4 + 1e-9), stored.layout.columns)
+    assert disagreement(with_regret(1e-4), with_regret(1.01e-4), stored.layout.columns) == ("regret", 0)
+
+
+def test_a_best_policy_has_no_regret_in_a_world_that_is_solved_by_iteration():
+    world = bq.worlds.Garnet(states=300)
+    learner = QLearning(alpha=0, gamma=0.999, initial_q=bq.solve(world, 0.999).q)
+    assert bq.sweep(world, learner, seeds=1, steps=1, record=["regret"]).regret.item() == 0
