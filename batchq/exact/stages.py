@@ -5,14 +5,14 @@ draws are enumerated once for all of them. That is variable elimination, in the 
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
+from jax.extend.core import ClosedJaxpr, Literal, Var
 
 from batchq.step.enumerator import Draw, Enumerator
 from batchq.tracing import jaxprs
@@ -100,7 +100,7 @@ class _Graph:
         self._inputs = jax.tree.leaves(inputs)
         self._outputs: _Outputs = jax.tree.unflatten(jax.tree.structure(shapes), jaxpr.outvars)
         self._draws = draws
-        self._equations = _needed(jaxpr.eqns, jaxpr.outvars, known=[])
+        self._equations = jaxprs.needed(jaxpr.eqns, jaxpr.outvars, known=[])
 
         self._sources = {var: frozenset([_INPUT]) for var in self._inputs}
         self._sources |= {var: frozenset([index]) for index, var in enumerate(self._values)}
@@ -158,7 +158,7 @@ class _Graph:
 
     def _stage(self, inputs: list[Var], indices: Sequence[int], wanted: _Outputs) -> Stage:
         atoms, structure = jax.tree.flatten(wanted)
-        equations = _needed(self._equations, atoms, known=inputs)
+        equations = jaxprs.needed(self._equations, atoms, known=inputs)
         arities = [self._draws[index].arities for index in indices]
         starts = np.cumsum([0, *map(len, arities)]).tolist()
 
@@ -184,17 +184,6 @@ def _stage_result(outputs: _Outputs, starts: list[int]) -> StageResult:
     reward = jnp.asarray(0 if outputs.reward is None else outputs.reward, float)
     is_invalid = jnp.asarray(False if outputs.is_invalid is None else outputs.is_invalid)
     return StageResult(outputs.result, reward, probability, traced_arities, is_invalid)
-
-
-def _needed(equations: Sequence[JaxprEqn], wanted: Iterable[Atom], known: list[Var]) -> list[JaxprEqn]:
-    """Those that lead from the known values to the wanted ones."""
-    missing = {atom for atom in wanted if isinstance(atom, Var)}.difference(known)
-    needed = []
-    for eqn in reversed(equations):
-        if missing.intersection(eqn.outvars):
-            needed.append(eqn)
-            missing |= {atom for atom in eqn.invars if isinstance(atom, Var)}.difference(known)
-    return needed[::-1]
 
 
 def _size(variables: list[Var]) -> int:

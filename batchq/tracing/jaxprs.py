@@ -3,7 +3,7 @@
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple, cast
 
@@ -61,13 +61,29 @@ def callee_of(eqn: JaxprEqn) -> ClosedJaxpr | None:
     return eqn.params[_CALLS[primitive.name]] if primitive.name in _CALLS else None
 
 
-def equations(closed: ClosedJaxpr) -> Iterator[JaxprEqn]:
+def all_equations(closed: ClosedJaxpr) -> Iterator[JaxprEqn]:
     """All of them, those in calls, branches and loops too."""
     for eqn in closed.jaxpr.eqns:
         yield eqn
         for parameter in jax.tree.leaves(eqn.params):
             if isinstance(parameter, ClosedJaxpr):
-                yield from equations(parameter)
+                yield from all_equations(parameter)
+
+
+def needed(
+    equations: Sequence[JaxprEqn], results: Iterable[Var | Literal], known: Collection[Var] = ()
+) -> list[JaxprEqn]:
+    """The equations that lead from the known values to some results, or have an effect."""
+
+    def unknown(atoms: Iterable[Var | Literal]) -> set[Var]:
+        return {atom for atom in atoms if not isinstance(atom, Literal)}.difference(known)
+
+    wanted, kept = unknown(results), []
+    for eqn in reversed(equations):
+        if eqn.effects or wanted.intersection(eqn.outvars):
+            kept.append(eqn)
+            wanted |= unknown(eqn.invars)
+    return kept[::-1]
 
 
 def read(values: dict[Var, Any], atoms: Sequence[Var | Literal]) -> list[Any]:

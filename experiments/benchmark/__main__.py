@@ -1,6 +1,6 @@
 """batchq beside the loops that its users would write, in one go. Needs Linux or macOS, numba, Gymnasium and gcc.
 
-Run:  python experiments/benchmark [tracks] [jobs] [learners] [waiting] [scaling] [--avx2] [--rounds 3]
+Run:  python experiments/benchmark [tracks] [jobs] [learners] [exact] [waiting] [scaling] [--avx2] [--rounds 3]
 
 Every contender runs in a process of its own, on all cores. Rounds are interleaved, and the median counts.
 Within a round, C and batchq each get the better of two tries.
@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).parent
-PARTS = ["tracks", "jobs", "learners", "waiting", "scaling"]
+PARTS = ["tracks", "jobs", "learners", "exact", "waiting", "scaling"]
 WORKLOADS = {
     "track": "track, 10 x 3",
     "memory": "memory track, 20 x 6",
@@ -125,6 +125,10 @@ def jobs(asked):
 
 def learners(asked):
     subprocess.run([sys.executable, HERE / "every_learner.py"], check=True)
+
+
+def exact(asked):
+    subprocess.run([sys.executable, HERE / "exact.py"], check=True)
 
 
 def waiting(asked):

@@ -21,10 +21,9 @@ from batchq.engines.fused.memory import PADDING, Buffer, load_row
 from batchq.engines.fused.pointers import address, group_address, load
 from batchq.engines.fused.rows import Rows
 from batchq.engines.fused.simplify import Simplifier
-from batchq.engines.fused.stages import needed
 from batchq.engines.fused.stepper import Stepper
 from batchq.engines.fused.tables import NotInPlace
-from batchq.tracing.jaxprs import arguments_of, read
+from batchq.tracing.jaxprs import arguments_of, needed, read
 
 _LONG_CODE = 16_000  # lines
 _LANES_WITH_PASSES = 8

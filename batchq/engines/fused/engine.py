@@ -27,7 +27,7 @@ from batchq.step.step import Run
 from batchq.step.windows import Window
 from batchq.tracing import cache
 from batchq.tracing.fingerprints import digest
-from batchq.tracing.jaxprs import aval_of, equations
+from batchq.tracing.jaxprs import all_equations, aval_of
 from batchq.tracing.loops import when
 
 SHORT_JOB = 10**7  # steps for a thread. One kernel serves all such jobs, whatever their grid
@@ -88,7 +88,7 @@ def plan_suits_a_kernel(program: Program) -> bool:
     """Whether there is a plan, and it does no arithmetic on whole tables. XLA is better at that."""
     if program.traced_plan is None:
         return False
-    arithmetic = (eqn for eqn in equations(program.traced_plan) if eqn.primitive.name in (*RULES, *FOLDS))
+    arithmetic = (eqn for eqn in all_equations(program.traced_plan) if eqn.primitive.name in (*RULES, *FOLDS))
     sizes = (aval_of(atom).size for eqn in arithmetic if not only_reshapes(eqn) for atom in eqn.invars)
     return all(size <= LARGE or size < program.table.size for size in sizes)
 

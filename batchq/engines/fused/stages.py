@@ -8,7 +8,7 @@ from jax.extend.core import JaxprEqn, Literal, Var
 
 from batchq.engines.fused.arrays import FEW_ENTRIES
 from batchq.engines.fused.formulas import LARGE
-from batchq.tracing.jaxprs import aval_of
+from batchq.tracing.jaxprs import aval_of, needed
 
 _MOST_AHEAD = 2 * LARGE  # entries in one array
 
@@ -66,16 +66,6 @@ def stages(
 
 def _may_use_a_table(eqn: JaxprEqn) -> bool:
     return any(aval_of(atom).size > FEW_ENTRIES for atom in (*eqn.invars, *eqn.outvars))
-
-
-def needed(equations: Sequence[JaxprEqn], results: Sequence[Var | Literal]) -> list[JaxprEqn]:
-    """The equations that lead to some results, or have an effect."""
-    wanted, kept = set(_variables(results)), []
-    for eqn in reversed(equations):
-        if eqn.effects or wanted.intersection(eqn.outvars):
-            kept.append(eqn)
-            wanted.update(_variables(eqn.invars))
-    return kept[::-1]
 
 
 def _variables(atoms: Sequence[Var | Literal]) -> list[Var]:

@@ -12,9 +12,9 @@ from batchq.engines.fused.ir import BOOL, Vector
 from batchq.engines.fused.loop import Loop
 from batchq.engines.fused.lowering import Lowering
 from batchq.engines.fused.row_cache import RowCache
-from batchq.engines.fused.stages import needed, stages
+from batchq.engines.fused.stages import stages
 from batchq.engines.fused.tables import Table, Value
-from batchq.tracing.jaxprs import arguments_of, aval_of, read
+from batchq.tracing.jaxprs import arguments_of, aval_of, needed, read
 
 
 class Stepper:
