@@ -100,7 +100,7 @@ class _Graph:
         self._inputs = jax.tree.leaves(inputs)
         self._outputs: _Outputs = jax.tree.unflatten(jax.tree.structure(shapes), jaxpr.outvars)
         self._draws = draws
-        self._equations = jaxprs.needed(jaxpr.eqns, jaxpr.outvars, known=[])
+        self._equations = jaxprs.needed(jaxpr.eqns, jaxpr.outvars)
 
         self._sources = {var: frozenset([_INPUT]) for var in self._inputs}
         self._sources |= {var: frozenset([index]) for index, var in enumerate(self._values)}

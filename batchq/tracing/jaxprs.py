@@ -71,16 +71,19 @@ def all_equations(closed: ClosedJaxpr) -> Iterator[JaxprEqn]:
 
 
 def needed(
-    equations: Sequence[JaxprEqn], results: Iterable[Var | Literal], known: Collection[Var] = ()
+    equations: Sequence[JaxprEqn],
+    results: Iterable[Var | Literal],
+    known: Collection[Var] = (),
+    with_effects: bool = False,
 ) -> list[JaxprEqn]:
-    """The equations that lead from the known values to some results, or have an effect."""
+    """The equations that lead from the known values to some results, and perhaps those that have an effect."""
 
     def unknown(atoms: Iterable[Var | Literal]) -> set[Var]:
         return {atom for atom in atoms if not isinstance(atom, Literal)}.difference(known)
 
     wanted, kept = unknown(results), []
     for eqn in reversed(equations):
-        if eqn.effects or wanted.intersection(eqn.outvars):
+        if (with_effects and eqn.effects) or wanted.intersection(eqn.outvars):
             kept.append(eqn)
             wanted |= unknown(eqn.invars)
     return kept[::-1]

@@ -43,7 +43,7 @@ def stages(
     nothing = _Depends(0)
     depends = dict.fromkeys(of_cell, _Depends.CELL) | dict.fromkeys(carry, _Depends.CARRY) | {clock: _Depends.CLOCK}
     once, ahead, rest = [], [], []
-    for eqn in needed(equations, results):
+    for eqn in needed(equations, results, with_effects=True):
         on = nothing
         for var in _variables(eqn.invars):
             on |= depends.get(var, nothing)
