@@ -84,5 +84,5 @@ def _text(values: np.ndarray) -> np.ndarray:
 
 def _escaped(label: object) -> str:
     """A spreadsheet would run an entry that starts like a formula."""
-    text = str(label)
+    text = str(label).replace("\r\n", "\n").replace("\r", "\n")  # which `csv` is sure to put in quotes
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,16 +1,42 @@
-"""A progress bar for exact work that takes long."""
+"""A progress bar for exact work that takes long, and a way to abandon it from another thread."""
 
 import sys
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from tqdm import tqdm
 
 DELAY = 1.0  # seconds before a bar appears
+GRACE = 1.0  # seconds for which work may go on after it is told to stop
 
 _is_wanted: ContextVar[bool] = ContextVar("is_wanted", default=False)
 _bar: ContextVar["tqdm | None"] = ContextVar("bar", default=None)
+_check_for_a_stop: ContextVar[Callable[[], None]] = ContextVar("check_for_a_stop", default=lambda: None)
+
+
+class Abandoned(Exception):
+    """Work was told to stop, and did not end in time."""
+
+
+@contextmanager
+def abandoned_after(stop: threading.Event) -> Iterator[None]:
+    """For a thread that Ctrl-C does not reach."""
+    deadlines: list[float] = []
+
+    def check() -> None:
+        if stop.is_set() and not deadlines:
+            deadlines.append(time.monotonic() + GRACE)
+        if deadlines and time.monotonic() >= deadlines[0]:
+            raise Abandoned
+
+    token = _check_for_a_stop.set(check)
+    try:
+        yield
+    finally:
+        _check_for_a_stop.reset(token)
 
 
 @contextmanager
@@ -39,5 +65,6 @@ def task(title: str, unit: str, total: int | None = None) -> Iterator[None]:
 
 def advance(unit: str | None = None, count: int = 0) -> None:
     """Add to the count, if the bar is in this unit. In any case its clock goes on."""
+    _check_for_a_stop.get()()
     if (bar := _bar.get()) is not None:
         bar.update(count if bar.unit == f" {unit}" else 0)

@@ -9,7 +9,7 @@ from batchq.api.calls import Call
 from batchq.api.errors import BatchqError, unknown
 from batchq.api.fields import probability, whole_number
 from batchq.api.world import World
-from batchq.exact import dead_ends, planning, search
+from batchq.exact import dead_ends, planning, rates, search
 from batchq.exact.model import Model
 from batchq.exact.problem import Problem
 from batchq.exact.progress import advance, shown, task
@@ -197,25 +197,4 @@ def best_reward_rate(world: World, epsilon: float = 0, *, progress: bool = True)
     with shown(progress):
         model = search.model(world)
         with task("Solving", "iterations"):
-            return _best_rate(Problem(model, 1, epsilon))
-
-
-def _best_rate(problem: Problem) -> float:
-    """Relative value iteration: the rate lies between the least and the most that a backup adds to any node."""
-    model = problem.model
-    live = ~model.terminal
-    max_iterations = max(5000, 2 * 10**9 // (model.transitions.nnz + 20_000))
-    tolerance = 1e-10 * abs(model.rewards).max()
-
-    v = np.zeros(model.size)
-    for _ in range(max_iterations):
-        backed_up = problem.v(problem.q(v + model.resets @ v))
-        added = (backed_up - v)[live]
-        if np.ptp(added) <= tolerance:
-            return float(added.min() + added.max()) / 2
-        v[live] += 0.8 * (added - added[0])  # a full step would never converge in a periodic world
-        advance("iterations", 1)
-    raise BatchqError(
-        f"the best reward rate of {model.name} lies between {added.min():.6g} and {added.max():.6g}, and did "
-        "not settle: it differs from state to state, or the world mixes very slowly"
-    )
+            return rates.best_rate(Problem(model, 1, epsilon))

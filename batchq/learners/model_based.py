@@ -22,7 +22,7 @@ from batchq.learners.posterior import DrawnModel
 from batchq.learners.sparse_model import SparseModel
 from batchq.schedules import Rate
 
-_MAX_HORIZON = 1000  # steps for which RMax expects `r_max` from an unknown pair, even at gamma = 1
+_UNDISCOUNTED_HORIZON = 1000  # steps for which RMax expects `r_max` from an unknown pair at gamma = 1
 _ROOM_TO_DRAW = 2**22  # transitions
 _ROOM_TO_DRAW_FOR_EACH_PAIR = 32  # at the least
 
@@ -158,7 +158,7 @@ class RMax(Planner):
 
     Args:
         gamma, replan_every, planner, sweeps, max_transitions: as in `ModelBased`.
-        r_max: at least the world's largest reward.
+        r_max: at least the world's largest reward. At gamma = 1, "for ever" is 1,000 steps.
         known_after: the number of visits after which it trusts its estimates for a state and action.
 
     >>> learner = bq.learners.RMax(gamma=0.5, r_max=1)
@@ -181,7 +181,7 @@ class RMax(Planner):
         return visits >= self.known_after
 
     def unknown_value(self) -> Array:
-        optimistic_value = self.r_max / jnp.maximum(1 - self.gamma, 1 / _MAX_HORIZON)
+        optimistic_value = self.r_max / jnp.where(self.gamma < 1, 1 - self.gamma, 1 / _UNDISCOUNTED_HORIZON)
         # If every reward is negative, the best that can happen is to terminate after one.
         return jnp.maximum(optimistic_value, self.r_max)
 
@@ -217,7 +217,8 @@ class PSRL(Planner):
 
     def faults(self, memory: PlannerMemory) -> dict[str, Array]:
         capacity = memory.model.transitions.capacity
-        cause = f"drew a model of more than {capacity:,} transitions: lower prior_visits, or raise max_transitions"
+        cause = f"drew a model of more than {capacity:,} transitions: "
+        cause += "lower prior_visits, or raise max_transitions to states x actions x (3 + 15 x prior_visits)"
         return super().faults(memory) | {cause: memory.model.has_overflowed}
 
     def replan(self, memory: PlannerMemory, chance: Chance) -> PlannerMemory:

@@ -16,7 +16,7 @@ from batchq.learners.bellman import greedy
 from batchq.learners.one_step import Sarsa
 from batchq.learners.parts.traces import TracedTable
 from batchq.learners.targets import n_step_target, q_learning_next_value
-from batchq.schedules import counts_visits, schedule_value
+from batchq.schedules import VisitDecay, counts_visits, schedule_value
 
 
 class NStepMemory(NamedTuple):
@@ -97,7 +97,7 @@ class TraceMemory(NamedTuple):
     """The memory of `SarsaLambda` and `QLambda`.
 
     Attributes:
-        table: a `TracedTable`, whose values are `q`.
+        table: a `TracedTable`, whose values are `q`. Under a `VisitDecay` alpha, each trace is multiplied by its alpha.
         visits, next_action: as in `SarsaMemory`.
 
     >>> learner = bq.learners.SarsaLambda(gamma=1, lam=0.5)
@@ -134,18 +134,27 @@ class _TraceLearner(Sarsa[TraceMemory]):  # type: ignore[type-var]  # its `q` is
         td_error = target - memory.q[state][action]
         keep = self.keep_traces(memory, transition) & ~transition.terminated & ~transition.truncated
 
-        pair, table = (state, action), memory.table
-        table = table.set_trace(pair, 1) if self.traces == "replacing" else table.add_trace(pair, 1)
-
-        def change_of_each(pairs: Array) -> Array:
-            assert memory.visits is not None
-            return schedule_value(self.alpha, jnp.maximum(memory.visits.ravel()[pairs], 1), transition.time) * td_error
-
-        if counts_visits(self.alpha):
-            table = table.update_each(change_of_each)
-        else:
-            table = table.update(schedule_value(self.alpha, None, transition.time) * td_error)
+        table = self._updated(memory, (state, action), td_error, transition.time)
         return memory._replace(table=table.decay(jnp.where(keep, self.gamma * self.lam, 0)))
+
+    def _updated(self, memory: TraceMemory, pair: tuple[Array, Array], td_error: Array, time: Array) -> TracedTable:
+        table, visits, accumulates = memory.table, memory.visits, self.traces == "accumulating"
+
+        def alpha(visits: Array | None) -> Array | float:
+            return schedule_value(self.alpha, None if visits is None else jnp.maximum(visits, 1), time)
+
+        if type(self.alpha) is VisitDecay and visits is not None:
+            # A pair's alpha changes only when it is visited, so its trace can be kept multiplied by that.
+            old = table.traces[pair]
+            trace = (
+                1 + jnp.where(old > jnp.finfo(old.dtype).tiny, old / alpha(visits[pair] - 1), 0) if accumulates else 1
+            )
+            return table.set_trace(pair, alpha(visits[pair]) * trace).update(td_error)
+
+        table = table.add_trace(pair, 1) if accumulates else table.set_trace(pair, 1)
+        if counts_visits(self.alpha) and visits is not None:
+            return table.update_each(lambda pairs: alpha(visits.ravel()[pairs]) * td_error)
+        return table.update(alpha(None) * td_error)
 
 
 class SarsaLambda(_TraceLearner):

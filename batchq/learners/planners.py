@@ -145,10 +145,10 @@ class Planner(Learner):
         self, memory: PlannerMemory, states: IndexSet, transitions: planning.Transitions, rewards: Array
     ) -> PlannerMemory:
         """With a plan for these states."""
-        problem = Problem(states, transitions, rewards, memory.allowed, jnp.asarray(self.gamma < 1), self.sweeps)
+        problem = Problem(states, transitions, rewards, memory.allowed, self.gamma, self.sweeps)
         # At gamma = 1, a loop with no reward keeps any value that is too high. So the plan then starts from a lower
         # bound, not from the last plan.
-        plan = when(~problem.is_discounted, lambda plan: planning.lower_bound(problem, plan), memory.plan)
+        plan = when(jnp.asarray(self.gamma == 1), lambda plan: planning.lower_bound(problem, plan), memory.plan)
         method = planning.value_iteration if self.planner == "value_iteration" else planning.policy_iteration
         return memory._replace(plan=method(problem, plan))
 

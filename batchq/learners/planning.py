@@ -15,7 +15,9 @@ from batchq.learners.masks import allowed_in
 from batchq.learners.parts.index_set import IndexSet
 from batchq.tracing.loops import Carry, Chunk, when
 
-_PLAIN_SWEEPS = 10  # before any extrapolation
+# In horizons, which are 1 / (1 - gamma) sweeps:
+_TO_CONVERGE = 30  # from anywhere, by plain sweeps
+_TO_EXTRAPOLATE = 10
 _LEAST_GAIN = 4  # by which an extrapolation must shrink the next change
 
 
@@ -39,11 +41,16 @@ class Problem(NamedTuple):
     transitions: Transitions
     rewards: Array
     allowed: Array | None
-    is_discounted: Array
+    gamma: Array | float
     max_sweeps: int
 
     def allowed_in(self, states: Array) -> Array:
         return allowed_in(self.allowed, states, self.rewards.shape[1])
+
+    def may_extrapolate(self, sweeps_made: Array) -> Array:
+        """An extrapolation can overshoot. So it is tried only for a while, and if plain sweeps can still mend it."""
+        has_time = (self.max_sweeps - sweeps_made) * (1 - self.gamma) > _TO_CONVERGE
+        return has_time & (sweeps_made * (1 - self.gamma) < _TO_EXTRAPOLATE)
 
     def greedy_values(self, states: Array, rows: Array) -> Array:
         return greedy_value(rows, self.allowed_in(states))
@@ -138,8 +145,7 @@ def _sweep_until_converged(
 
         is_changing = largest.change > _tolerance(largest.value)
         is_geometric = _LEAST_GAIN * largest.surprise < (1 - ratio) * largest.change
-        is_midway = (iteration >= _PLAIN_SWEEPS) & (iteration + 1 < problem.max_sweeps) & is_changing
-        extrapolates = is_geometric & is_midway & problem.is_discounted
+        extrapolates = is_changing & is_geometric & problem.may_extrapolate(iteration)
         plan = when(extrapolates, lambda plan: _extrapolated(problem, plan, ratio / (1 - ratio)), plan)
         return (plan, largest.change, jnp.where(last_change > 0, largest.change / last_change, 0)), is_changing
 

@@ -128,7 +128,7 @@ class Program:
     @property
     def plans_first(self) -> bool:
         """Whether a plan is due at time 0 too."""
-        return bool(self.replan_every and self.learner.plans_first)
+        return self.learner.plans_first
 
     @property
     def lines(self) -> list[str]:
@@ -181,6 +181,8 @@ def trace_program(world: World, learner: Learner, rules: Rules) -> Program:
     replan_every = learner.replan_every
     if replan_every is not None:
         replan_every = whole_number("replan_every", replan_every, 1, 2**31 - 1)
+    elif learner.plans_first:
+        raise BatchqError(f"{type(learner).__name__} has plans_first, so it needs replan_every too")
 
     with noticing_draws(world, learner, *(recorder.function for recorder in rules.sums.values())) as draws:
         traced_begin, shapes = jax.make_jaxpr(functools.partial(_begin, template, rules), return_shape=True)(inputs)

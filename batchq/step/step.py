@@ -14,7 +14,7 @@ from batchq.api.chance import Chance
 from batchq.api.learner import Learner, Observation, Transition
 from batchq.api.recorders import Sum
 from batchq.step.checked import CheckedWorld
-from batchq.step.conform import as_array, as_index, conform
+from batchq.step.conform import as_array, as_index, as_scalar, conform
 from batchq.step.faults import Check, Code, FirstFault
 from batchq.step.sampler import Stream
 from batchq.tracing.fresh import call_anew
@@ -219,7 +219,8 @@ def _checks(world: CheckedWorld, t: Transition, chance: Mapping[Stream, Chance])
 
 def _memory_checks(learner: Learner, memory: Any) -> list[Check]:
     faults = call_anew(learner, learner.faults, memory)
-    return [Check(Code.MEMORY, faults[cause], jnp.int32(position)) for position, cause in enumerate(sorted(faults))]
+    holds = [as_scalar(faults[cause], "i", f"{type(learner).__name__}.faults[{cause!r}]") for cause in sorted(faults)]
+    return [Check(Code.MEMORY, failed.astype(bool), jnp.int32(position)) for position, failed in enumerate(holds)]
 
 
 def _draw_checks(chance: Mapping[Stream, Chance], code: Code, *streams: Stream) -> list[Check]:

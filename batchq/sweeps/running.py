@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from batchq.engines.base import BlockState
+from batchq.exact.progress import abandoned_after
 from batchq.step import divergence
 from batchq.step.faults import LEARNER_FAULTS, FirstFault
 from batchq.step.program import Limit
@@ -28,7 +29,7 @@ def run_task(
 ) -> TaskResult:
     functions = compiled.functions(device, task.size)
     started_at = time.perf_counter()
-    with jax.enable_x64(True):  # the setting belongs to the thread
+    with jax.enable_x64(True), abandoned_after(stop):  # these belong to the thread
         block = RunningBlock(compiled, functions, task)
         block.start(task.paused)
         while True:

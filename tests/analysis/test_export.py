@@ -1,5 +1,7 @@
 """The CSV file of a result, against pandas."""
 
+import csv
+
 import pandas as pd
 import pytest
 
@@ -22,3 +24,11 @@ def test_the_rows_are_the_same_in_slabs_of_any_size(slab_bytes, tmp_path, monkey
         expected = expected.reset_index()[columns].replace({'=a,"b"': '\'=a,"b"'})
         assert {"learner", "alpha", "seed", "step", "reward", "episode_return"} <= set(columns)
         assert (tmp_path / f"{index}.csv").read_bytes() == expected.to_csv(index=False).encode()
+
+
+@pytest.mark.parametrize("line_break", ["\r", "\n", "\r\n"])
+def test_a_line_break_in_a_label_starts_no_row(line_break, tmp_path):
+    result = bq.sweep(bq.worlds.Track(), {f"x{line_break}=1+1": bq.learners.Sarsa()}, seeds=1, steps=5)
+    bq.to_csv(result, tmp_path / "a.csv")
+    with open(tmp_path / "a.csv", newline="") as file:
+        assert [row[0] for row in csv.reader(file)] == ["learner", "x\n=1+1"]

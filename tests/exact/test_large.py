@@ -8,6 +8,7 @@ import threading
 import numpy as np
 import pytest
 import threadpoolctl
+from examples import Corridor, maze
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.sparse import linalg
@@ -197,3 +198,24 @@ def test_progress_is_shown_on_a_terminal(is_a_terminal, is_wanted, monkeypatch):
     assert bq.evaluate(bq.worlds.Trap(), solution, progress=is_wanted).start_value
     for title in ("Building the model", "Solving", "Evaluating"):
         assert (title in screen.getvalue()) == (is_a_terminal and is_wanted)
+
+
+def test_the_best_rate_of_a_world_that_mixes_slowly():
+    # Along a corridor, an episode takes 399 / 0.9 steps on average, and only the last one pays.
+    assert bq.best_reward_rate(Corridor(length=400, slip=0.1)) == pytest.approx(0.9 / 399, rel=1e-11)
+
+
+def test_a_best_rate_that_differs_from_state_to_state_is_refused():
+    world = maze([[(1, 0), (2, 0)], [(1, 1), (1, 1)], [(2, 3), (2, 2)]])
+    with pytest.raises(bq.BatchqError, match="differs from state to state: it lies between 1 and 3"):
+        bq.best_reward_rate(world)
+
+
+def test_a_worker_that_is_told_to_stop_abandons_a_long_evaluation(monkeypatch):
+    monkeypatch.setattr(progress, "GRACE", 0)
+    stop = threading.Event()
+    with progress.abandoned_after(stop):
+        bq.solve(Corridor(length=400), gamma=0.999)
+        stop.set()
+        with pytest.raises(progress.Abandoned):
+            bq.solve(Corridor(length=400), gamma=0.999)

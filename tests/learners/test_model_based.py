@@ -7,6 +7,7 @@ import pytest
 from examples import Arrays, Conveyor, maze, name, within
 from numpy.testing import assert_allclose, assert_array_equal
 from quick_rollout import quick_rollout
+from references.programming import policy_iteration
 
 import batchq as bq
 from batchq.learners import PSRL, ModelBased, RMax, Successors
@@ -56,14 +57,24 @@ def test_its_greedy_policy_keeps_to_the_initial_one_among_equals():
     assert result.mean_reward == bq.evaluate(world, result).start_value == result.policy_value.max() == 0
 
 
-@pytest.mark.parametrize("gamma", [0.9, 0.999])
+@pytest.mark.parametrize(
+    ("world", "gamma"),
+    [(bq.worlds.Garnet(states=30), 0.999), (bq.worlds.from_map("S...\n.H.H\n...H\nH..G", slip=0.5), 0.9999)],
+    ids=["where changes shrink evenly", "where a value that is too high stays so"],
+)
 @pytest.mark.slow
-def test_a_plan_that_would_take_thousands_of_plain_sweeps_is_exact(gamma, x64):
-    world, learner = bq.worlds.Garnet(states=30), ModelBased(gamma, epsilon=1, replan_every=6000, sweeps=300)
-    memory = jax.device_get(bq.rollout(world, learner, seed=0, steps=6000).memory)
-    counted = Arrays(memory.successors.as_table(), memory.mean_reward, np.zeros(30, bool))
-    assert memory.visits.all() and memory.plan.has_converged
-    assert_allclose(memory.q, bq.solve(counted, gamma).q, rtol=1e-10 / (1 - gamma))
+def test_an_extrapolated_plan_is_exact(world, gamma, x64):
+    learner = ModelBased(gamma, epsilon=0.5, replan_every=500, sweeps=10**6)
+    memory_of = jax.jit(lambda seed: bq.rollout(world, learner, seed, 5000).memory)
+    for memory in map(memory_of, range(6)):
+        p = np.asarray(memory.successors.as_table() / np.maximum(memory.visits, 1)[..., None])
+        everything = [list(range(world.n_actions))] * world.n_states
+        exact = policy_iteration(p, np.asarray(memory.mean_reward), everything, gamma, np.zeros(p.shape[:2]), 50)
+        assert_allclose(memory.q, exact, rtol=0, atol=2e-10 / (1 - gamma) * exact.max())
+
+
+def test_r_max_expects_its_reward_for_ever_however_near_gamma_is_to_one(x64):
+    assert_allclose(quick_rollout(Conveyor(), RMax(gamma=0.9999), seed=0, steps=1).q, 10_000)
 
 
 class Scattering(bq.World):

@@ -13,6 +13,7 @@ from quick_rollout import quick_rollout
 
 import batchq as bq
 from batchq.learners import Heap, QLearning, RingBuffer, SarsaLambda, TDMemory, TracedTable
+from batchq.schedules import VisitDecay
 from batchq.worlds import DynaMaze, Garnet, Track
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -165,3 +166,30 @@ def test_the_least_trace_is_kept_where_it_decides_the_greedy_action():
     expected[run.transitions.state, run.transitions.action] = 0.1 * 0.45 ** np.arange(steps)[::-1]
     assert expected[expected > 0].min() < 1e-30
     assert_allclose(run.q, expected, rtol=1e-10, atol=1e-290)
+
+
+class OwnDecay(VisitDecay):
+    """It might depend on the time, for all that a learner knows."""
+
+
+@pytest.mark.parametrize("traces", ["replacing", "accumulating"])
+@pytest.mark.slow
+def test_any_schedule_that_counts_visits_applies_to_each_trace(traces):
+    learner = SarsaLambda(traces=traces, explore=bq.FixedPolicy())
+    run = functools.partial(bq.sweep, Track(), seeds=2, steps=2000, engine="fused")
+    assert_allclose(run(learner.replace(alpha=OwnDecay())).q, run(learner.replace(alpha=VisitDecay())).q, atol=1e-7)
+
+
+def test_slips_in_the_use_of_a_part_or_a_hook_are_named():
+    class Eager(QLearning):
+        plans_first = True
+
+    class Anxious(QLearning):
+        def faults(self, memory):
+            return {"has grown": memory.q > 1}
+
+    with pytest.raises(bq.BatchqError, match="a float where `like` has"):
+        RingBuffer.empty(3, like=0).push(0.7)
+    for learner, cause in [(Eager(), "needs replan_every"), (Anxious(), r"Anxious.faults\['has grown'\]")]:
+        with pytest.raises(bq.BatchqError, match=cause):
+            bq.rollout(Track(), learner, seed=0, steps=1)

@@ -80,7 +80,11 @@ LEARNER_CASES = {
     "DoubleQ": [DoubleQ(**TD), DoubleQ(ties="last", **COUNTING)],
     "NStepSarsa": [NStepSarsa(n=3, **COUNTING)],
     "SarsaLambda": [SarsaLambda(lam=0.8, **TD), SarsaLambda(lam=0.7, traces="accumulating", **COUNTING)],
-    "QLambda": [QLambda(lam=0.8, ties="first", **TD), QLambda(lam=0.7, traces="accumulating", **TIMED)],
+    "QLambda": [
+        QLambda(lam=0.8, ties="first", **TD),
+        QLambda(lam=0.9, **COUNTING),
+        QLambda(lam=0.7, traces="accumulating", **TIMED),
+    ],
     "DynaQ": [DynaQ(planning_steps=3, **COUNTING), DynaQ(planning_steps=3, bonus=0.05, **COUNTING)],
     "TD0": [TD0(DISTRIBUTIONS, alpha=VisitDecay(0.9, 0.6), gamma=0.9, initial_v=np.arange(6.0))],
     "ModelBased": [

@@ -45,7 +45,10 @@ class Heap(NamedTuple):
         return jnp.where(self.length > 0, self.priorities[0], -jnp.inf)
 
     def push(self, item: ArrayLike, priority: ArrayLike, where: ArrayLike = True) -> Self:
-        """With an item, if `where` holds. One that is there already keeps the higher of its two priorities."""
+        """With an item, if `where` holds. One that is there already keeps the higher of its two priorities.
+
+        An item that is out of range is clamped, as JAX clamps an index.
+        """
         item = jnp.clip(jnp.asarray(item).astype(jnp.int32), 0, self.items.size - 1)
         priority = jnp.asarray(priority, self.priorities.dtype)
         position = self.positions[item]

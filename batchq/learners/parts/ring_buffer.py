@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from batchq.api.chance import Chance
+from batchq.api.errors import BatchqError
 from batchq.api.fields import whole_number
 
 
@@ -50,7 +51,10 @@ class RingBuffer(NamedTuple):
         place = jnp.where(where, following, self.capacity)  # a write out of bounds is dropped
 
         def stored(leaves: Array, leaf: ArrayLike) -> Array:
-            return leaves.at[place].set(jnp.asarray(leaf).astype(leaves.dtype, copy=False))
+            leaf = jnp.asarray(leaf)
+            if jnp.issubdtype(leaf.dtype, jnp.floating) and not jnp.issubdtype(leaves.dtype, jnp.floating):
+                raise BatchqError(f"a RingBuffer was given a float where `like` has a {leaves.dtype}: write 0.0 there")
+            return leaves.at[place].set(leaf.astype(leaves.dtype))
 
         length = jnp.minimum(self.length + jnp.asarray(where, bool), self.capacity)
         return type(self)(jax.tree.map(stored, self.items, item), jnp.where(where, following, self.newest), length)

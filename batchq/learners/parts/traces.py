@@ -19,7 +19,9 @@ _LEAST_SCALE = 1 / 16  # so that putting updates off costs at most four bits of 
 
 
 class TracedTable(NamedTuple):
-    """A table of values, and an eligibility trace for each entry. A step's cost does not depend on the table's size.
+    """A table of values, and an eligibility trace for each entry.
+
+    On the fused engine, a step's cost does not depend on the table's size.
 
     There is room for a trace on every entry, so one is dropped only once it has decayed below 1e-10. If the entry
     is itself less than 1, the cutoff is less in proportion: beside zeros, the least value decides the greedy action.
