@@ -15,14 +15,16 @@ from batchq.engines.fused.carry import Carry
 from batchq.engines.fused.draws import DrawsAhead, Seeds
 from batchq.engines.fused.ir import INT32, INT64, Variable, Vector
 from batchq.engines.fused.kernel import LIMITS, Kernel, Slot, Target
+from batchq.engines.fused.lanes import LaneArray, each_lane
 from batchq.engines.fused.loop import Loop
 from batchq.engines.fused.lowering import Lowering
 from batchq.engines.fused.memory import PADDING, Buffer, load_row
 from batchq.engines.fused.pointers import address, group_address, load
 from batchq.engines.fused.rows import Rows
+from batchq.engines.fused.run_by_run import Taker
 from batchq.engines.fused.simplify import Simplifier
 from batchq.engines.fused.stepper import Stepper
-from batchq.engines.fused.tables import NotInPlace
+from batchq.engines.fused.tables import NotInPlace, Value
 from batchq.tracing.jaxprs import arguments_of, needed, read
 
 _LONG_CODE = 16_000  # lines
@@ -198,15 +200,39 @@ class _Writer:
         mask = None if loop.is_lockstep else is_due
 
         with ir.when(ir.any_lane(is_due)), lowering.masked(mask):
-            values = arguments_of(loop.close, before)
-            lowering.run(needed(loop.close.jaxpr.eqns, loop.close.jaxpr.outvars), values)
-            results = read(values, loop.close.jaxpr.outvars)
-            after, points = results[: len(before)], results[len(before) :]
             first_row = ir.op("mul", self._rows.runs, ir.splat("%windows", INT64))
             rows = ir.op("add", first_row, self._window())
-            self._rows.store(dict(zip(self._curves, points, strict=True)), rows, mask)
+            if mask is None or ir.has_one_run:
+                self._store_points(before, rows, mask)
+            else:  # as a rule only a lane or two are due, and points take divisions
+                with each_lane(ir, mask) as lane, lowering.unmasked():
+                    of_this_run = Taker(ir, lane)
+                    its_carry, its_row = list(map(of_this_run, before)), lane.take(rows)
+                    with ir.alone():
+                        self._store_points(its_carry, its_row, None)
+            after = self._closed(before, loop.close.jaxpr.outvars[: len(before)])
             self._carry.set({leaf: x for leaf, x in enumerate(after) if x is not before[leaf]}, mask)
+            self._move_window_end(mask)
+
+    def _store_points(self, carry: Sequence[Value], rows: Vector, mask: Vector | None) -> None:
+        points = self._closed(carry, self._loop.close.jaxpr.outvars[len(carry) :])
+        self._rows.store(dict(zip(self._curves, points, strict=True)), rows, mask)
+
+    def _closed(self, carry: Sequence[Value], wanted: Sequence[Any]) -> list[Any]:
+        """Some of the results of closing a window."""
+        values = arguments_of(self._loop.close, carry)
+        self._lowering.run(needed(self._loop.close.jaxpr.eqns, wanted), values)
+        return read(values, wanted)
+
+    def _move_window_end(self, mask: Vector | None) -> None:
+        ir, window = self._ir, self._window()
+        if mask is None:
             self._window_end.set(self._look_up_window_end())
+            return
+        ends = LaneArray.of(ir, self._window_end.get())
+        with each_lane(ir, mask) as lane:
+            ends.set(lane.number, load(ir, address(ir, "%ends", INT64, lane.scalar(window)), INT64))
+        self._window_end.set(ends.vector())
 
 
 def _slots(stem: str, avals: Sequence[Any], tables: Collection[int] = ()) -> list[Slot]:

@@ -56,7 +56,7 @@ def run_by_run(
     is_first = ir.compare("eq", firsts, ir.lane_numbers())
 
     with each_lane(ir, ir.op("and", mask, is_first)) as lane:
-        of_this_run = _Taker(ir, lane)
+        of_this_run = Taker(ir, lane)
         arguments = list(map(of_this_run, constants)), list(map(of_this_run, carry))
         with ir.alone():
             after = change(*arguments)
@@ -72,7 +72,7 @@ def run_by_run(
     return {position: map_entries(LaneArray.vector, arrays) for position, arrays in in_registers.items()}
 
 
-class _Taker:
+class Taker:
     """Gives one lane's part of any value."""
 
     def __init__(self, ir: Builder, lane: Lane) -> None:
