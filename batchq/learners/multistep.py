@@ -146,9 +146,8 @@ class _TraceLearner(Sarsa[TraceMemory]):  # type: ignore[type-var]  # its `q` is
         if type(self.alpha) is VisitDecay and visits is not None:
             # A pair's alpha changes only when it is visited, so its trace can be kept multiplied by that.
             old = table.traces[pair]
-            trace = (
-                1 + jnp.where(old > jnp.finfo(old.dtype).tiny, old / alpha(visits[pair] - 1), 0) if accumulates else 1
-            )
+            is_added_to = accumulates & (old > jnp.finfo(old.dtype).tiny)
+            trace = 1 + jnp.where(is_added_to, old / alpha(visits[pair] - 1), 0)
             return table.set_trace(pair, alpha(visits[pair]) * trace).update(td_error)
 
         table = table.add_trace(pair, 1) if accumulates else table.set_trace(pair, 1)
