@@ -66,10 +66,11 @@ def built_ins():
     return pairs + [(Trap(), learner()) for learner in built_in(bq.Learner).values()]
 
 
-def ptx_of(world, learner):
+def ptx_of(world, learner, with_plans=True):
     with jax.enable_x64(True):
         program = trace_program(world, learner, Rules(np.float64))
-        loop = loop_of(program, lockstep=not program.can_terminate, plans=plan_suits_a_kernel(program))
+        plans = with_plans and plan_suits_a_kernel(program)
+        loop = loop_of(program, lockstep=not program.can_terminate, plans=plans)
         return cuda.ptx(*lower_loop(loop, cuda.TARGET))
 
 

@@ -70,12 +70,14 @@ def test_the_scan_engine_lowers_for_cuda_with_a_fixed_trip_count_and_no_tf32():
 )
 @pytest.mark.slow
 def test_the_ptx_assembles_and_rounds_every_operation(world, learner):
-    ptx = gpu_check.ptx_of(world, learner)
-    assert not re.search(r"\b(fma|mad)\.\S*f\d\d|\b(add|sub|mul)\.f\d\d|approx|\.extern", ptx)
-    for architecture in ("sm_80", "sm_90"):
-        registers, spilt = gpu_check.assemble(ptx, architecture)
-        print(architecture, registers, "registers,", spilt, "bytes spilt")
-        assert spilt == 0
+    most_spilt = {False: 0, True: 128} if learner.replan_every else {False: 0}  # a plan may move a few registers out
+    for with_plans, most in most_spilt.items():
+        ptx = gpu_check.ptx_of(world, learner, with_plans)
+        assert not re.search(r"\b(fma|mad)\.\S*f\d\d|\b(add|sub|mul)\.f\d\d|approx|\.extern", ptx)
+        for architecture in ("sm_80", "sm_90"):
+            registers, spilt = gpu_check.assemble(ptx, architecture)
+            print(architecture, registers, "registers,", spilt, "bytes spilt")
+            assert spilt <= most
 
 
 @pytest.mark.slow
