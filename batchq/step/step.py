@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
@@ -18,6 +17,7 @@ from batchq.step.conform import as_array, as_index, as_scalar, conform
 from batchq.step.faults import Check, Code, FirstFault
 from batchq.step.sampler import Stream
 from batchq.tracing.fresh import call_anew
+from batchq.tracing.loops import index_below
 
 
 @dataclass(frozen=True)
@@ -183,7 +183,7 @@ def transition_shapes(world: CheckedWorld, rules: Rules) -> Transition:
 
 def _clamp(index: Array, size: int) -> Array:
     """Clamp an index once, so that the compiler needs no clamp at each use. A bad one is a fault anyway."""
-    return jnp.minimum(index.astype(jnp.uint32), np.uint32(size - 1)).astype(jnp.int32)
+    return index_below(size, index).astype(jnp.int32)
 
 
 def _terms(rules: Rules, transition: Transition, reward: Array) -> dict[str, Array]:

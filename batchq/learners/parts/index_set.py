@@ -1,4 +1,4 @@
-"""A set of small integers, that can be gone through and emptied at the cost of its members alone."""
+"""A set of small integers, that can be gone through at the cost of its members alone."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Self
